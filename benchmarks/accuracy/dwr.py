@@ -1,0 +1,65 @@
+"""DWR against OLS on the selection-bias simulation, and on King County house prices.
+
+python benchmarks/accuracy/dwr.py [--data FOLDER]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LinearRegression
+
+import stablefit as sf
+
+MODELS = {
+    "OLS": LinearRegression(),
+    "DWR": sf.DWRRegressor(),
+    'DWR, `features="linear"`': sf.DWRRegressor(features="linear"),
+    "DWR, `min_ess=0.9`": sf.DWRRegressor(min_ess=0.9),
+}
+SEEDS = range(1000, 1020)  # no default was chosen on these
+
+
+def simulation(r, structure):
+    for seed in SEEDS:
+        options = {"structure": structure, "random_state": seed}
+        train = sf.datasets.make_selection_bias(r=r, **options)
+        yield train, sf.datasets.make_selection_bias_environments(**options)
+
+
+def king_county(folder, transform):
+    houses = pd.read_csv(folder / "king_county" / "kc_house_data.csv")
+    X = houses.drop(columns=["id", "date", "price", "yr_built", "zipcode", "sqft_basement"])
+    y, period = transform(houses["price"]), (houses["yr_built"] - 1900) // 20
+    old = period == 0
+    yield (X[old], y[old]), (X[~old], y[~old], period[~old])
+
+
+def row(name, splits):
+    scores = []
+    for train, (X, y, environments) in splits:
+        predictions = [model.fit(*train).predict(X) for model in MODELS.values()]
+        errors = [sf.metrics.environment_errors(y, p, environments) for p in predictions]
+        scores.append([(e.mean, e.std, e.worst) for e in errors])
+    ols, *others = np.mean(scores, axis=0)
+    cells = [" / ".join(f"{v:,.0f}" if v > 100 else f"{v:.3f}" for v in ols)]
+    cells += [" / ".join(f"{v:.2f}" for v in other / ols) for other in others]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="holds king_county/kc_house_data.csv")
+    folder = parser.parse_args().data
+    print(f"| task | {' | '.join(MODELS)} |\n{'|---' * (len(MODELS) + 1)}|")
+    for r, structure in [
+        (1.7, "independent"),
+        (2.5, "independent"),
+        (1.7, "s_to_v"),
+        (1.7, "v_to_s"),
+    ]:
+        row(f"Simulation, {structure}, r = {r}", simulation(r, structure))
+    if folder:
+        row("King County, price", king_county(folder, lambda price: price))
+        row("King County, log price", king_county(folder, np.log))

@@ -1,0 +1,22 @@
+"""The cases of `stablefit bench` under pytest-benchmark: pytest benchmarks/kernels."""
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from stablefit._bench.cases import BENCHMARKS, make_data
+
+CASES = [
+    pytest.param(name, shape, contender, id=f"{name}-{shape[0]}x{shape[1]}-{contender.name}")
+    for name, case in BENCHMARKS.items()
+    for shape in case.shapes
+    for contender in case.contenders
+]
+
+
+@pytest.mark.parametrize(("name", "shape", "contender"), CASES)
+def test_one_thread_float32(benchmark, name, shape, contender):
+    pytest.importorskip(contender.needs)
+    benchmark.group = f"{name} {shape}"
+    with threadpool_limits(1):
+        result = benchmark(contender.prepare(*make_data(*shape, "float32", "C")))
+    assert result is not None

@@ -1,0 +1,148 @@
+// stablefit._native. Each binding converts its arguments, releases the GIL and calls one kernel.
+#include "bindings/arrays.hpp"
+#include "core/dispatch.hpp"
+#include "core/parallel.hpp"
+#include "cpu/decorrelation.hpp"
+#include "cpu/passes.hpp"
+
+namespace stablefit {
+namespace {
+
+using namespace pybind11::literals;
+
+template <class T>
+using Optional = std::optional<Dense<T>>;
+
+// Reads a stablefit._features.FeatureMap. None is the identity.
+template <class T>
+FeatureMap<T> feature_map(const py::object& map, Index p) {
+  std::vector<Affine<T>> maps(p, {0, 1, 0});
+  if (map.is_none()) return FeatureMap<T>(std::move(maps));
+  if (py::hasattr(map, "knots")) {
+    const Dense<double> knots = py::getattr(map, "knots"), values = py::getattr(map, "values");
+    return FeatureMap<T>(dense_data(knots, {p, kKnots}, "knots"),
+                         dense_data(values, {p, kKnots}, "values"), p);
+  }
+  for (const auto& [name, member] : {std::pair{"shift", &Affine<T>::shift},
+                                     {"scale", &Affine<T>::scale},
+                                     {"offset", &Affine<T>::offset}}) {
+    const Dense<double> array = py::getattr(map, name);
+    const double* values = dense_data(array, {p}, name);
+    for (Index j = 0; j < p; ++j) maps[j].*member = static_cast<T>(values[j]);
+  }
+  return FeatureMap<T>(std::move(maps));
+}
+
+// The arguments that every pass takes.
+template <class T>
+struct Rows {
+  Rows(const Strided<T>& array, const py::object& features)
+      : x(matrix_view(array, "x")),
+        map(feature_map<T>(features, x.columns)),
+        size(1 + map.features()) {}
+  Matrix<const T> x;
+  FeatureMap<T> map;
+  Index size;  // of u = (1, features)
+};
+
+template <class T>
+void bind_loss(py::module_& module) {
+  module.def(
+      "weighted_cov",
+      [](const Strided<T>& array, const Dense<T>& w) {
+        const auto x = matrix_view(array, "x");
+        const T* weights = dense_data(w, {x.rows}, "w");
+        const Output<double> cov({x.columns, x.columns});
+        without_gil([&] { weighted_cov(x, weights, cov.data); });
+        return cov.array;
+      },
+      "x"_a.noconvert(), "w"_a);
+
+  module.def(
+      "decorrelation",
+      [](const Strided<T>& array, const Dense<T>& w, const Optional<std::int64_t>& groups,
+         const Optional<double>& pair_weights, bool want_grad_w, bool want_grad_x) {
+        const auto x = matrix_view(array, "x");
+        const T* weights = dense_data(w, {x.rows}, "w");
+        const Pairs pairs{dense_data(groups, {x.columns}, "groups"),
+                          dense_data(pair_weights, {x.columns, x.columns}, "pair_weights")};
+        const Output<T> grad_w({x.rows}, want_grad_w), grad_x({x.rows, x.columns}, want_grad_x);
+        const double loss =
+            without_gil([&] { return decorrelation(x, weights, pairs, grad_w.data, grad_x.data); });
+        return py::make_tuple(loss, grad_w.array, grad_x.array);
+      },
+      "x"_a.noconvert(), "w"_a, "groups"_a, "pair_weights"_a, "want_grad_w"_a, "want_grad_x"_a);
+}
+
+template <class T>
+void bind_passes(py::module_& module) {
+  module.def(
+      "weighted_moments",
+      [](const Strided<T>& x, const Optional<T>& w, const py::object& map) {
+        const Rows<T> rows(x, map);
+        const T* weights = dense_data(w, {rows.x.rows}, "w");
+        const Output<double> moments({rows.size, rows.size});
+        without_gil([&] { weighted_moments(rows.x, weights, rows.map, moments.data); });
+        return moments.array;
+      },
+      "x"_a.noconvert(), "w"_a, "map"_a);
+
+  module.def(
+      "row_scores",
+      [](const Strided<T>& x, const py::object& map, const Dense<double>& form) {
+        const Rows<T> rows(x, map);
+        const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
+        const Output<T> scores({rows.x.rows});
+        without_gil([&] { row_scores(rows.x, rows.map, coefficients, scores.data); });
+        return scores.array;
+      },
+      "x"_a.noconvert(), "map"_a, "form"_a);
+
+  module.def(
+      "dual_pass",
+      [](const Strided<T>& x, const Optional<T>& base, const py::object& map,
+         const Dense<double>& form, T low, T high) {
+        const Rows<T> rows(x, map);
+        const T* weights = dense_data(base, {rows.x.rows}, "base");
+        const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
+        const Output<double> moments({rows.size, rows.size});
+        const double spread = without_gil([&] {
+          return dual_pass(rows.x, weights, rows.map, coefficients, low, high, moments.data);
+        });
+        return py::make_tuple(moments.array, spread);
+      },
+      "x"_a.noconvert(), "base"_a, "map"_a, "form"_a, "low"_a, "high"_a);
+
+  module.def(
+      "features",
+      [](const Strided<T>& x, const py::object& map) {
+        const Rows<T> rows(x, map);
+        const Index n = rows.x.rows, q = rows.map.features();
+        const Output<T> out({n, q});
+        without_gil([&] { write_features<T>(rows.x, rows.map, {out.data, n, q, q, 1}); });
+        return out.array;
+      },
+      "x"_a.noconvert(), "map"_a);
+}
+
+}  // namespace
+}  // namespace stablefit
+
+PYBIND11_MODULE(_native, module) {
+  using namespace stablefit;
+  bind_loss<float>(module);
+  bind_loss<double>(module);
+  bind_passes<float>(module);
+  bind_passes<double>(module);
+  module.def("available_simd", available_simd);
+  module.def("active_simd", active_simd);
+  module.def("select_simd", select_simd, py::arg("name"));
+  module.def("max_threads", max_threads);
+  module.def("threading_layer", threading_layer);
+  module.attr("KNOTS") = kKnots;
+#if defined(__clang__)
+  module.attr("COMPILER") = "Clang " __clang_version__;
+#else
+  module.attr("COMPILER") = "GCC " __VERSION__;
+#endif
+}

@@ -1,0 +1,91 @@
+// The interface between the portable drivers and the code compiled per instruction set.
+//
+// Every kernel works on tiles: a few hundred rows, stored column by column, so that a vector holds
+// neighbouring rows and no lane is wasted at any width. Column 0 of a feature tile is all ones. One
+// Gram product therefore yields the weights' sum with the first and second moments, and one
+// quadratic form holds a constant, a linear and a quadratic term.
+#pragma once
+
+#include "core/views.hpp"
+
+namespace stablefit {
+
+// A tile's rows are padded to a multiple of this many bytes. Padding is finite and has weight 0.
+constexpr Index kStripBytes = 256;
+// The most columns that a register block spans on any instruction set.
+constexpr Index kMaxPanel = 6;
+// Elements past the end of a packed triangle that add_gram may read and write back.
+constexpr Index kTriangleSlack = 16;
+// Knots in a column's piecewise linear rank function.
+constexpr int kKnots = 64;
+
+template <class T>
+struct Tile {
+  T* data;
+  Index rows;  // padded
+  Index columns;
+  Index stride;  // between columns
+};
+
+// The memory that the next tile will be packed from: `runs` runs of `lines` cache lines. The
+// products prefetch it a little at a time, so that the wait for memory hides behind their
+// arithmetic.
+struct Lookahead {
+  const char* start;
+  Index runs;
+  Index lines;
+  Index run_stride;  // in bytes
+};
+
+template <class T>
+struct Affine {  // (x - shift) * scale + offset
+  T shift;
+  T scale;
+  T offset;
+};
+
+template <class T>
+struct alignas(64) KnotTable {
+  // The knots as a binary search tree, with the children of node i at 2i and 2i + 1.
+  // Node 0 holds the first knot.
+  T tree[kKnots];
+  T values[kKnots];
+  T slopes[kKnots];
+  T last;
+};
+
+template <class T>
+struct TileOps {
+  // Copies x into the tile through one affine map a column, and zeroes the padding.
+  void (*pack)(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile);
+  // Copies the tile's first out.rows rows into `out`, whose column stride is 1.
+  void (*unpack)(Tile<T> tile, Matrix<T> out);
+  // Replaces each column by its piecewise linear function, which is flat outside the knots.
+  void (*interpolate)(const KnotTable<T>* tables, Tile<T> tile);
+
+  // triangle += Σᵢ wᵢ uᵢuᵢᵀ, in a packed order. `panel` is scratch for kMaxPanel columns.
+  void (*add_gram)(Tile<T> tile, const T* weights, T* panel, T* triangle, Lookahead ahead);
+  // Expands a triangle in add_gram's order into a symmetric (size, size) matrix.
+  void (*expand_gram)(const double* triangle, Index size, double* matrix);
+
+  // Packs a symmetric (size, size) matrix A into size * (size + kMaxPanel) elements at most.
+  void (*pack_form)(const double* matrix, Index size, T* packed);
+  // outᵢ = uᵢᵀAuᵢ.
+  void (*quadratic_form)(Tile<T> tile, const T* packed, T* out, Lookahead ahead);
+  // outᵢ = wᵢ Auᵢ, for a row-major (out.columns, tile.columns) matrix A.
+  void (*weighted_product)(Tile<T> tile, const T* matrix, const T* weights, Tile<T> out);
+
+  // With w = clip(scores, low, high): returns Σ base (w - 1)², then multiplies base by w.
+  T (*clip_weights)(const T* scores, Index rows, T low, T high, T* base);
+};
+
+struct SimdPath {
+  TileOps<float> float32;
+  TileOps<double> float64;
+};
+
+namespace paths {
+extern const SimdPath baseline, avx2, avx512;
+}
+
+}  // namespace stablefit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "core/tile_ops.hpp"
+
+namespace stablefit {
+
+// Turns raw rows into features while they are packed, so that no (n, features) array exists.
+template <class T>
+class FeatureMap {
+ public:
+  // One affine function a column.
+  explicit FeatureMap(std::vector<Affine<T>> maps);
+  // One piecewise linear function a column, from (columns, kKnots) arrays. Knots do not decrease.
+  FeatureMap(const double* knots, const double* values, Index columns);
+
+  Index columns() const { return maps_.size(); }
+  Index features() const { return columns(); }
+
+  // Fills `tile`, which has features() columns, from x.
+  void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const;
+
+ private:
+  static constexpr T kHalf = 0.5;  // values and knots are halved, so no difference overflows
+
+  std::vector<Affine<T>> maps_;
+  std::vector<KnotTable<T>> tables_;
+};
+
+}  // namespace stablefit

@@ -1,0 +1,89 @@
+#include "cpu/passes.hpp"
+
+#include "cpu/sweep.hpp"
+
+namespace stablefit {
+namespace {
+
+Index triangle_size(Index size) { return size * (size + 1) / 2; }
+
+template <class T>
+Buffer<T> packed_form(const TileOps<T>& ops, const double* form, Index size) {
+  Buffer<T> packed(size * (size + kMaxPanel));
+  ops.pack_form(form, size, packed.data());
+  return packed;
+}
+
+}  // namespace
+
+template <class T>
+void weighted_moments(Matrix<const T> x, const T* weights, const FeatureMap<T>& map,
+                      double* moments) {
+  const TileOps<T>& ops = tile_ops<T>();
+  const Index size = 1 + map.features();
+  const auto totals =
+      sweep(ops, x, weights, map, {kMaxPanel, triangle_size(size)}, [&](const Step<T>& step) {
+        ops.add_gram(step.tile, step.weights, step.scratch.data, step.sums, step.ahead);
+      });
+  ops.expand_gram(totals.data(), size, moments);
+}
+
+template <class T>
+void row_scores(Matrix<const T> x, const FeatureMap<T>& map, const double* form, T* scores) {
+  const TileOps<T>& ops = tile_ops<T>();
+  const Buffer<T> packed = packed_form(ops, form, 1 + map.features());
+  sweep<T>(ops, x, nullptr, map, {.scratch_columns = 1}, [&](const Step<T>& step) {
+    ops.quadratic_form(step.tile, packed.data(), step.scratch.data, step.ahead);
+    std::copy_n(step.scratch.data, step.rows, scores + step.first_row);
+  });
+}
+
+template <class T>
+double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
+                 T low, T high, double* moments) {
+  const TileOps<T>& ops = tile_ops<T>();
+  const Index size = 1 + map.features();
+  const Buffer<T> packed = packed_form(ops, form, size);
+  const auto totals =
+      sweep(ops, x, base, map, {kMaxPanel, 1 + triangle_size(size)}, [&](const Step<T>& step) {
+        ops.quadratic_form(step.tile, packed.data(), step.scratch.data, {});
+        step.sums[0] +=
+            ops.clip_weights(step.scratch.data, step.tile.rows, low, high, step.weights);
+        ops.add_gram(step.tile, step.weights, step.scratch.data, step.sums + 1, step.ahead);
+      });
+  ops.expand_gram(totals.data() + 1, size, moments);
+  return totals[0];
+}
+
+template <class T>
+void row_products(Matrix<const T> x, const T* weights, const FeatureMap<T>& map, const T* matrix,
+                  Matrix<T> out) {
+  const TileOps<T>& ops = tile_ops<T>();
+  sweep(ops, x, weights, map, {.scratch_columns = out.columns}, [&](const Step<T>& step) {
+    ops.weighted_product(step.tile, matrix, step.weights, step.scratch);
+    ops.unpack(step.scratch, slice(out, step.first_row, step.rows));
+  });
+}
+
+template <class T>
+void write_features(Matrix<const T> x, const FeatureMap<T>& map, Matrix<T> out) {
+  const TileOps<T>& ops = tile_ops<T>();
+  sweep<T>(ops, x, nullptr, map, {}, [&](const Step<T>& step) {
+    const Tile<T>& tile = step.tile;
+    ops.unpack({tile.data + tile.stride, tile.rows, out.columns, tile.stride},
+               slice(out, step.first_row, step.rows));
+  });
+}
+
+#define STABLEFIT_INSTANTIATE(T)                                                                  \
+  template void weighted_moments(Matrix<const T>, const T*, const FeatureMap<T>&, double*);       \
+  template void row_scores(Matrix<const T>, const FeatureMap<T>&, const double*, T*);             \
+  template double dual_pass(Matrix<const T>, const T*, const FeatureMap<T>&, const double*, T, T, \
+                            double*);                                                             \
+  template void row_products(Matrix<const T>, const T*, const FeatureMap<T>&, const T*,           \
+                             Matrix<T>);                                                          \
+  template void write_features(Matrix<const T>, const FeatureMap<T>&, Matrix<T>);
+STABLEFIT_INSTANTIATE(float)
+STABLEFIT_INSTANTIATE(double)
+
+}  // namespace stablefit

@@ -1,0 +1,33 @@
+// Single passes over the rows. With z a row's features, u = (1, z). `form` and `moments` are
+// symmetric matrices of u's size. Sums are additive over blocks of rows. Null weights mean ones.
+#pragma once
+
+#include "cpu/feature_map.hpp"
+
+namespace stablefit {
+
+// moments = Σᵢ wᵢ uᵢuᵢᵀ.
+template <class T>
+void weighted_moments(Matrix<const T> x, const T* weights, const FeatureMap<T>& map,
+                      double* moments);
+
+// scoresᵢ = uᵢᵀ form uᵢ.
+template <class T>
+void row_scores(Matrix<const T> x, const FeatureMap<T>& map, const double* form, T* scores);
+
+// The solver's fused pass. With wᵢ = clip(uᵢᵀ form uᵢ, low, high), sets moments = Σᵢ baseᵢ wᵢ uᵢuᵢᵀ
+// and returns Σᵢ baseᵢ (wᵢ - 1)².
+template <class T>
+double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
+                 T low, T high, double* moments);
+
+// outᵢ = wᵢ matrix uᵢ, for a row-major (out.columns, u's size) matrix.
+template <class T>
+void row_products(Matrix<const T> x, const T* weights, const FeatureMap<T>& map, const T* matrix,
+                  Matrix<T> out);
+
+// outᵢ = zᵢ.
+template <class T>
+void write_features(Matrix<const T> x, const FeatureMap<T>& map, Matrix<T> out);
+
+}  // namespace stablefit

@@ -1,0 +1,27 @@
+// Compiled once for each instruction set. Its only visible symbol is paths::STABLEFIT_PATH.
+#include "cpu/simd/elementwise.hpp"
+#include "cpu/simd/forms.hpp"
+#include "cpu/simd/gram.hpp"
+#include "cpu/simd/pack.hpp"
+
+namespace stablefit {
+namespace {
+
+template <class T>
+constexpr TileOps<T> kOps{
+    .pack = pack<T>,
+    .unpack = unpack<T>,
+    .interpolate = interpolate<T>,
+    .add_gram = add_gram<T>,
+    .expand_gram = expand_gram,
+    .pack_form = pack_form<T>,
+    .quadratic_form = quadratic_form<T>,
+    .weighted_product = weighted_product<T>,
+    .clip_weights = clip_weights<T>,
+};
+
+}  // namespace
+
+constinit const SimdPath paths::STABLEFIT_PATH{kOps<float>, kOps<double>};
+
+}  // namespace stablefit

@@ -1,0 +1,3 @@
+from stablefit._cli import main
+
+raise SystemExit(main())

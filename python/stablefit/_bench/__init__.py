@@ -1,0 +1,1 @@
+"""Speed benchmarks, shared by `stablefit bench` and the suites in benchmarks/."""

@@ -1,0 +1,69 @@
+"""What is timed: for each benchmark, its shapes, its data and its contenders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+
+from stablefit import kernels
+from stablefit._bench import peers
+from stablefit._bench.peers import Call
+from stablefit._validation import Array
+from stablefit._weighers.decorrelator import Decorrelator
+
+OURS = "stablefit"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    prepare: Callable[[Array, Array], Call]
+    needs: str = "numpy"  # a module
+
+    @property
+    def available(self) -> bool:
+        return find_spec(self.needs) is not None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    description: str
+    shapes: list[tuple[int, int]]
+    contenders: list[Contender]  # ours first
+    flops: Callable[[int, int], float] | None = None
+    same_result: bool = True  # whether the peers compute what we do
+
+
+def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Array, Array]:
+    """Columns that are correlated through three common factors, and uneven weights."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, n_columns), dtype=np.float32)
+    loadings = 0.7 * rng.standard_normal((3, n_columns), dtype=np.float32)
+    X += rng.standard_normal((n_rows, 3), dtype=np.float32) @ loadings
+    X = np.asfortranarray(X, dtype) if order == "F" else X.astype(dtype, copy=False)
+    return X, rng.uniform(0.5, 1.5, n_rows).astype(dtype)
+
+
+_AUTOGRAD = Contender("torch autograd", peers.autograd, needs="torch")
+
+BENCHMARKS = {
+    "loss": Benchmark(
+        "decorrelation_loss_and_grad (GFLOP/s counts 2np² for all)",
+        [(1_000_000, 16), (200_000, 64), (50_000, 256)],
+        [
+            Contender(OURS, lambda X, w: partial(kernels.decorrelation_loss_and_grad, X, w)),
+            _AUTOGRAD,
+            Contender("numpy", peers.plain_numpy),
+            Contender("blocked BLAS", peers.blocked_blas),
+        ],
+        flops=lambda n, p: 2.0 * n * p * p,
+    ),
+    "fit": Benchmark(
+        "a whole default Decorrelator fit, beside one autograd evaluation of the loss",
+        [(1_000_000, 16)],
+        [Contender(OURS, lambda X, w: partial(Decorrelator(verbose=False).fit, X)), _AUTOGRAD],
+        same_result=False,
+    ),
+}

@@ -1,0 +1,80 @@
+"""The loss and its gradient in w, as a careful user of other libraries would write them.
+
+Each function does its one-off preparation and returns the call to time.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import get_blas_funcs
+
+from stablefit._validation import Array
+
+Call = Callable[[], Any]
+
+
+def torch_loss(x: Any, w: Any) -> Any:
+    share = w / w.sum()
+    # The loss is flat in the mean, so detaching it saves the backward pass one product.
+    centred = x - (share @ x).detach()
+    cov = (centred * share[:, None]).T @ centred
+    return (cov - cov.diag().diag()).square().sum()
+
+
+def autograd(X: Array, w: Array) -> Call:
+    import torch
+
+    x, weights = torch.from_numpy(X), torch.from_numpy(w).requires_grad_()
+
+    def call() -> tuple[float, Array]:
+        loss = torch_loss(x, weights)
+        return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
+
+    return call
+
+
+def plain_numpy(X: Array, w: Array) -> Call:
+    def call() -> tuple[float, Array]:
+        total = w.sum()
+        centred = X - (w @ X) / total
+        scaled = centred * np.sqrt(w / total)[:, None]
+        cov = scaled.T @ scaled  # NumPy sees the transpose, and calls syrk
+        np.fill_diagonal(cov, 0)
+        loss = np.square(cov).sum()
+        return loss, 2 * (np.einsum("ij,ij->i", centred @ cov, centred) - loss) / total
+
+    return call
+
+
+def blocked_blas(X: Array, w: Array) -> Call:
+    """syrk and trmm on blocks that stay in cache, at the fastest of several block sizes."""
+
+    def seconds(call: Call) -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    calls = [partial(_blocked, X, w, block) for block in (256, 1024, 4096, 16384)]
+    return min(calls, key=lambda call: min(seconds(call), seconds(call)))
+
+
+def _blocked(X: Array, w: Array, block: int) -> tuple[float, Array]:
+    syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), (X,))
+    by_rows = not X.flags.f_contiguous  # BLAS is column-major: it gets such blocks transposed
+    total, parts = w.sum(), [slice(i, i + block) for i in range(0, len(X), block)]
+    mean = gemv(1 / total, X.T if by_rows else X, w, trans=not by_rows)
+    root, cov = np.sqrt(w / total), np.zeros((X.shape[1],) * 2, X.dtype, order="F")
+    for part in parts:
+        d = X[part] - mean
+        d *= root[part, None]
+        cov = syrk(1, d.T if by_rows else d, beta=1, c=cov, trans=not by_rows, overwrite_c=True)
+    np.fill_diagonal(cov, 0)
+    loss, forms = 2 * np.square(cov).sum(), np.empty_like(w)
+    for part in parts:
+        d = X[part] - mean
+        product = trmm(2, cov, d.T).T if by_rows else trmm(2, cov, d, side=1)
+        np.einsum("ij,ij->i", product, d, out=forms[part])
+    return loss, 2 * (forms - loss) / total

@@ -1,0 +1,91 @@
+"""Time the kernels beside their peers on this machine."""
+
+import argparse
+import json
+import re
+from typing import Any
+
+from threadpoolctl import threadpool_info
+
+from stablefit._bench.cases import BENCHMARKS
+from stablefit._bench.measure import measure
+from stablefit._cli.text import integer_from, table
+from stablefit._runtime import build_info
+from stablefit._validation import check_width
+from stablefit.kernels import _MAX_COLUMNS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS), help="default: all")
+    add("--shape", nargs="+", type=_shape, metavar="ROWSxCOLUMNS", help="default: each one's own")
+    add("--dtype", nargs="+", choices=["float32", "float64"], default=["float32"])
+    add("--order", nargs="+", choices=["C", "F"], default=["C"], help="memory layout; default: C")
+    add(
+        "--threads",
+        nargs="+",
+        type=integer_from(1, 1024),
+        default=[1],
+        metavar="N",
+        help="default: 1",
+    )
+    add("--rounds", type=integer_from(1), default=5, help="turns for each contender; default: 5")
+    add("--json", action="store_true", help="print JSON in place of tables")
+
+
+def run(options: argparse.Namespace) -> None:
+    for _, n_columns in options.shape or []:
+        check_width(n_columns, _MAX_COLUMNS)
+    info = build_info()
+    blas = {
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'default kernels')})"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    contenders = [c for name in options.only for c in BENCHMARKS[name].contenders]
+    missing = sorted({contender.needs for contender in contenders if not contender.available})
+
+    def show(text: str) -> None:
+        if not options.json:
+            print(text, flush=True)
+
+    show(f"stablefit {info['version']}, {info['simd']}, {info['compiler']}")
+    show(f"BLAS: {', '.join(sorted(blas)) or 'unknown'}")
+    show("ratio: a contender's time over stablefit's; above 1, stablefit is faster")
+    if missing:
+        show(f"Not installed, so not compared: {', '.join(missing)}")
+    records = []
+    for name in options.only:
+        show(f"\n{name}: {BENCHMARKS[name].description}")
+        for shape in options.shape or BENCHMARKS[name].shapes:
+            for dtype in options.dtype:
+                for order in options.order:
+                    found = measure(name, shape, dtype, order, options.threads, options.rounds)
+                    show(f"\n{_table(found)}")
+                    records += found
+    if options.json:
+        result = {"build": info, "blas": sorted(blas), "missing": missing, "results": records}
+        print(json.dumps(result, indent=2))
+
+
+def _shape(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text):
+        return int(match[1]), int(match[2])
+    raise argparse.ArgumentTypeError(f"expected a shape such as 100000x32, got {text!r}")
+
+
+def _table(records: list[dict[str, Any]]) -> str:
+    title = "{rows:,} x {columns:,} {dtype} {order}".format(**records[0])
+    rows = [[title.ljust(26), "threads", "ms".rjust(9), "GFLOP/s", "extra MB", "ratio"]]
+    rows += [
+        [
+            record["contender"],
+            str(record["threads"]),
+            f"{1e3 * record['seconds']:.3f}",
+            "-" if record["gflops"] is None else f"{record['gflops']:.1f}",
+            "-" if record["peak_bytes"] is None else f"{record['peak_bytes'] / 1e6:.1f}",
+            f"{record['ratio']:.2f}",
+        ]
+        for record in records
+    ]
+    return table(rows)

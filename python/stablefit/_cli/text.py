@@ -1,0 +1,23 @@
+"""Parsing options and printing tables."""
+
+import argparse
+from collections.abc import Callable, Sequence
+
+
+def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text.isdecimal() and low <= int(text) and (high is None or int(text) <= high):
+            return int(text)
+        span = f"of at least {low}" if high is None else f"from {low} to {high}"
+        raise argparse.ArgumentTypeError(f"expected a whole number {span}, got {text!r}")
+
+    return parse
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Align the first column left and the others right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for label, *cells in rows
+    )

@@ -1,0 +1,1 @@
+"""Predictive models, as scikit-learn estimators."""

@@ -1,0 +1,151 @@
+"""Decorrelated weighted regression: a `Decorrelator`, then a weighted linear model."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.utils.validation import check_is_fitted
+
+from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
+from stablefit._rows import Rows
+from stablefit._solvers.linear import least_squares, logistic
+from stablefit._table import learn_table
+from stablefit._validation import Array, check_number
+from stablefit._weighers.decorrelator import Decorrelator
+from stablefit._weighers.report import Report
+
+
+class _DWR(LinearModel):
+    _read_target: Callable[..., Array]
+    _fit_model: Callable[..., tuple[Array, Any]]
+    _default_alpha: float
+
+    def __init__(
+        self,
+        *,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        features: str = "rank",
+        groups: Any = None,
+        pair_weights: Any = None,
+        min_ess: float = 0.5,
+        min_weight: float = 0.05,
+        max_weight: float | None = None,
+        max_iter: int = 2000,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.features = features
+        self.groups = groups
+        self.pair_weights = pair_weights
+        self.min_ess = min_ess
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the weights from X, then the model.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns)
+            A frame's string and categorical columns are one-hot encoded, each as one group.
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,), optional
+            Weights that the rows already have. A weight of 2 counts as the row twice.
+
+        Returns
+        -------
+        self
+        """
+        alpha = self._default_alpha if self.alpha is None else self.alpha
+        check_number(alpha, "alpha", 0)
+        check_number(self.l1_ratio, "l1_ratio", 0, 1)
+        matrix, base, schema = learn_table(self, X, sample_weight)
+        target = self._read_target(y, len(matrix), base)
+
+        weigher = Decorrelator()
+        weigher.set_params(**{name: getattr(self, name) for name in weigher.get_params()})
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(weigher, name, getattr(self, name))
+        weights = weigher._fit_rows(Rows(matrix, base), schema).weights_
+        weighted = Rows(matrix, weights if base is None else weights * base)
+        self.coef_, self.intercept_ = self._fit_model(
+            weighted, target, schema.names, alpha, self.l1_ratio
+        )
+        self._schema, self.weigher_ = schema, weigher
+        self.weights_, self.ess_ = weights, weigher.ess_
+        self.converged_, self.n_iter_ = weigher.converged_, weigher.n_iter_
+        return self
+
+    def report(self) -> Report:
+        """What the weights did to the training rows."""
+        check_is_fitted(self, "weigher_")
+        return self.weigher_.report()
+
+
+class DWRRegressor(LinearRegressor, _DWR):
+    """Least squares on rows that are weighted to decorrelate the columns.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The strength of the penalty ``l1_ratio * |b|₁ + (1 - l1_ratio) * |b|² / 2`` on the
+        coefficients b of the standardised columns. It is added to half the weighted mean squared
+        error. By default there is none.
+    l1_ratio : float, default=0.0
+        From 0 (ridge) to 1 (lasso).
+    features, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, tol, random_state, \
+verbose
+        As for `Decorrelator`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,)
+        In the units of X. A categorical column has one for each level.
+    coef_names_ : ndarray of str
+    intercept_ : float
+    weigher_ : Decorrelator
+    weights_, ess_, converged_, n_iter_
+        The weigher's.
+    """
+
+    _fit_model = staticmethod(least_squares)
+    _default_alpha = 0.0
+
+
+class DWRClassifier(LinearClassifier, _DWR):
+    """Logistic regression, binary or multinomial, on rows weighted to decorrelate the columns.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The strength of the penalty ``l1_ratio * |b|₁ + (1 - l1_ratio) * |b|² / 2`` on the
+        coefficients b of the standardised columns. It is added to the weighted mean log loss.
+        The default, 1e-4, keeps the coefficients finite when the classes are separable.
+    l1_ratio : float, default=0.0
+        From 0 (ridge) to 1 (lasso).
+    features, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, tol, random_state, \
+verbose
+        As for `Decorrelator`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
+        In the units of X. A categorical column has one for each level.
+    coef_names_ : ndarray of str
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    weigher_ : Decorrelator
+    weights_, ess_, converged_, n_iter_
+        The weigher's.
+    """
+
+    _fit_model = staticmethod(logistic)
+    _default_alpha = 1e-4

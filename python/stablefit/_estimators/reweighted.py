@@ -1,0 +1,135 @@
+from collections.abc import Callable
+from copy import deepcopy
+from inspect import signature
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from stablefit._validation import Array
+from stablefit._weighers.decorrelator import Decorrelator
+from stablefit._weighers.report import Report
+
+
+def _learner_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
+
+
+class Reweighted(MetaEstimatorMixin, BaseEstimator):
+    """Any learner, fitted with a weigher's weights as its ``sample_weight``.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Its ``fit`` must take ``sample_weight``. For a Pipeline, the last step gets the weights.
+    weigher : weigher, optional
+        ``Decorrelator()`` by default. It sees the same X and y as the estimator.
+
+    Attributes
+    ----------
+    estimator_, weigher_
+        The fitted clones.
+    weights_ : ndarray of shape (n_rows,)
+        The weigher's.
+    classes_ : ndarray
+        The estimator's, if it is a classifier.
+    """
+
+    def __init__(self, estimator: Any, weigher: Any = None) -> None:
+        self.estimator = estimator
+        self.weigher = weigher
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """Fit the weigher, then the estimator, which also receives `fit_params`."""
+        keyword = _weight_keyword(self.estimator)
+        weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
+        weights = weigher.fit(X, y, sample_weight=sample_weight).weights_
+        combined = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))
+        self.estimator_ = clone(self.estimator).fit(X, y, **{keyword: combined}, **fit_params)
+        self.weigher_, self.weights_ = weigher, weights
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``weigher__min_ess`` and the like work on the default weigher too."""
+        nested = any(name.startswith("weigher__") for name in params)
+        if nested and params.get("weigher", self.weigher) is None:
+            params["weigher"] = Decorrelator()
+        super().set_params(**params)
+        return self
+
+    def report(self) -> Report:
+        """What the weights did to the training rows."""
+        check_is_fitted(self)
+        return self.weigher_.report()
+
+    @property
+    def classes_(self) -> Array:
+        return self.estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.weigher_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        return self.weigher_.feature_names_in_
+
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self.estimator_
+
+    @available_if(_learner_has("predict"))
+    def predict(self, X: Any) -> Array:
+        """The estimator's predictions."""
+        return self._fitted().predict(X)
+
+    @available_if(_learner_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """The estimator's class probabilities."""
+        return self._fitted().predict_proba(X)
+
+    @available_if(_learner_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any) -> Array:
+        """The estimator's class log-probabilities."""
+        return self._fitted().predict_log_proba(X)
+
+    @available_if(_learner_has("decision_function"))
+    def decision_function(self, X: Any) -> Array:
+        """The estimator's decision scores."""
+        return self._fitted().decision_function(X)
+
+    @available_if(_learner_has("score"))
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The estimator's score. The learned weights play no part in it."""
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._fitted().score(X, y, **extra)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if hasattr(self.estimator, "__sklearn_tags__"):
+            inner = deepcopy(get_tags(self.estimator))
+            for name in ("estimator_type", "target_tags", "classifier_tags", "regressor_tags"):
+                setattr(tags, name, getattr(inner, name))
+        return tags
+
+
+def _weight_keyword(estimator: Any) -> str:
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        keyword = _weight_keyword(last)
+        routed = get_config()["enable_metadata_routing"]
+        return keyword if routed else f"{name}__{keyword}"
+    fit = getattr(estimator, "fit", None)
+    if fit is None or not any(
+        parameter.name == "sample_weight" or parameter.kind is parameter.VAR_KEYWORD
+        for parameter in signature(fit).parameters.values()
+    ):
+        raise ValueError(
+            f"estimator must take sample_weight in fit, and {type(estimator).__name__} does not."
+        )
+    return "sample_weight"

@@ -1,0 +1,92 @@
+"""Feature maps: the functions of a row that are to be made uncorrelated.
+
+A map is a few small arrays. The kernels read its fields by name and apply it tile by tile.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stablefit import _native
+from stablefit._rows import Rows
+from stablefit._validation import Array
+
+# Quantile levels of the knots: closer together in the tails, where a rank function bends most.
+# The small offset settles exact ties the same way whatever the rounding of the weights.
+_EVEN = np.linspace(0, 1, _native.KNOTS)
+_LEVELS = 0.8 * (1 - np.cos(np.pi * _EVEN)) / 2 + 0.2 * _EVEN + 1e-10
+
+
+@dataclass(frozen=True)
+class AffineMap:
+    """(x − shift) · scale + offset. The shift is a value of the column, so it is exact."""
+
+    shift: Array
+    scale: Array
+    offset: Array
+
+    def standardised(self, mean: Array, factor: Array) -> "AffineMap":
+        return AffineMap(self.shift, self.scale * factor, (self.offset - mean) * factor)
+
+
+@dataclass(frozen=True)
+class RankMap:
+    """For each column, a piecewise linear function through (knots, values), flat outside them."""
+
+    knots: Array
+    values: Array
+
+    def standardised(self, mean: Array, factor: Array) -> "RankMap":
+        return RankMap(self.knots, (self.values - mean[:, None]) * factor[:, None])
+
+
+FeatureMap = AffineMap | RankMap
+
+
+def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
+    """Maps of the columns and of their mid-ranks, near enough to standard for exact moments."""
+    knots, ranks = np.stack([_knots(column, sample.base) for column in sample.X.T], axis=1)
+    columns, middle = np.arange(len(knots)), np.abs(ranks - 0.5 - 1e-10).argmin(axis=1)
+    reach = knots[:, -1] / 2 - knots[:, 0] / 2
+    scale = 1 / np.where(reach > 1e6 * float(np.finfo(sample.X.dtype).tiny), reach, 1)
+    return (
+        AffineMap(knots[columns, middle], scale, np.zeros(len(knots))),
+        RankMap(knots, ranks - ranks[columns, middle, None]),
+    )
+
+
+def _knots(column: Array, weights: Array | None) -> Array:
+    """KNOTS values of the column, above their mid-ranks. All its values, if it has so few."""
+    if weights is None:
+        values, mass = np.unique(column, return_counts=True)
+    else:
+        values, index = np.unique(column[weights > 0], return_inverse=True)
+        mass = np.bincount(index, weights[weights > 0])
+    upper = np.cumsum(mass)
+    ranks = (upper - mass / 2) / upper[-1]
+    if len(values) <= _native.KNOTS:
+        chosen = np.minimum(np.arange(_native.KNOTS), len(values) - 1)
+    else:
+        chosen = np.searchsorted((ranks[1:] + ranks[:-1]) / 2, _LEVELS)
+    return np.array([values[chosen], ranks[chosen]])
+
+
+def standardise(moments: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
+    """From the mean of uuᵀ, the features' mean, 1 / standard deviation, and correlations.
+
+    A constant feature gets a factor of 0, and no correlation with any other.
+    """
+    overflowed = ~np.isfinite(moments.diagonal()[1:])
+    if overflowed.any():
+        raise ValueError(
+            f"Column {names[int(overflowed.argmax())]!r} spans too many orders of magnitude for its "
+            "precision. Remove its outliers, or pass float64."
+        )
+    mean = moments[0, 1:]
+    cov = moments[1:, 1:] - np.outer(mean, mean)
+    varies = cov.diagonal() > 1e-12 * moments.diagonal()[1:]
+    factor = varies / np.sqrt(np.where(varies, cov.diagonal(), 1))
+    correlation = np.clip(cov * factor * factor[:, None], -1, 1)
+    np.fill_diagonal(correlation, 1)
+    return mean, factor, correlation

@@ -1,0 +1,34 @@
+"""Which compiled code runs."""
+
+import os
+from importlib.metadata import version
+from typing import Any
+
+from stablefit import _native
+
+__version__ = version("stablefit")
+
+if _forced := os.environ.get("STABLEFIT_SIMD"):
+    try:
+        _native.select_simd(_forced.lower())
+    except ValueError as error:
+        raise ValueError(f"STABLEFIT_SIMD: {error}") from None
+
+
+def build_info() -> dict[str, Any]:
+    """Describe the compiled code in use.
+
+    Returns
+    -------
+    dict
+        ``version``, ``compiler``, ``simd`` (the path in use; the environment variable
+        ``STABLEFIT_SIMD`` forces one), ``simd_available``, ``threads`` and ``threading``.
+    """
+    return {
+        "version": __version__,
+        "compiler": _native.COMPILER,
+        "simd": _native.active_simd(),
+        "simd_available": _native.available_simd(),
+        "threads": _native.max_threads(),
+        "threading": _native.threading_layer(),
+    }

@@ -1,0 +1,1 @@
+"""Optimisation on top of the kernels. Nothing here knows about frames or estimators."""

@@ -1,0 +1,103 @@
+"""The dual of the reweighting problem, evaluated in one fused pass over the rows.
+
+For standardised features z, let f hold each z_j and each √(2 P_jk) z_j z_k with j < k. The problem
+
+    min  ½ E[(w − 1)²] + ‖E[w f]‖² / 2λ     subject to  E[w] = 1,  low ≤ w ≤ high
+
+has a smooth, unconstrained dual in x = (ν, θ), whose size does not depend on the number of rows:
+
+    s = 1 + ν + θᵀ(f − E[f])      w = clip(s, low, high)
+    D = E[w s − w² / 2] − ν + θᵀE[f] + λ‖θ‖² / 2
+
+Centring f keeps ν from coupling with θ. E is the mean under the rows' existing weights.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from stablefit import _native
+from stablefit._features import FeatureMap
+from stablefit._rows import Rows
+from stablefit._solvers.lbfgs import Point, dot
+from stablefit._validation import Array
+
+_CACHED_VALUES = 1 << 21  # features this few are made once, not once in each pass
+
+
+class Terms:
+    """The layout of (1, f) inside the symmetric matrices on u = (1, z) that the kernels use."""
+
+    def __init__(self, pair_weights: Array, correlation: Array) -> None:
+        self.pair_weights = pair_weights
+        self.size = len(pair_weights) + 1
+        weights = np.zeros((self.size, self.size))
+        weights[0] = 1
+        weights[1:, 1:] = 2 * np.triu(pair_weights, 1)
+        self._index = np.flatnonzero(weights)
+        self.scale = np.sqrt(weights.ravel()[self._index])
+        self.means = self.read(np.pad(correlation, (1, 0)))  # (0, E[f])
+
+    def read(self, moments: Array) -> Array:
+        """(E[w], E[w f]) from E[w uuᵀ]."""
+        return self.scale * moments.ravel()[self._index]
+
+    def form(self, x: Array) -> Array:
+        """The matrix A with s = uᵀAu."""
+        half = np.zeros((self.size, self.size))
+        half.ravel()[self._index] = self.scale * x / 2
+        half[0, 0] += (1 - dot(self.means, x)) / 2
+        return half + half.T
+
+
+@dataclass(frozen=True)
+class Dual:
+    """D, without its term in λ."""
+
+    rows: Rows
+    features: FeatureMap
+    terms: Terms
+    low: float
+    high: float
+
+    @cached_property
+    def _source(self) -> tuple[Rows, FeatureMap | None]:
+        if len(self.rows.X) * self.terms.size > _CACHED_VALUES:
+            return self.rows, self.features
+        return Rows(_native.features(self.rows.X, self.features), self.rows.base), None
+
+    def origin(self) -> Point:
+        """Uniform weights, which need no pass."""
+        return Point(np.zeros_like(self.terms.means), 0.5, self.terms.means, 0.0)
+
+    def evaluate(self, x: Array) -> Point:
+        rows, features = self._source
+        form, means = self.terms.form(x), self.terms.means
+        sums, spread = np.zeros_like(self.terms.means), 0.0
+        for X, base in rows.blocks():
+            moments, squares = _native.dual_pass(X, base, features, form, self.low, self.high)
+            sums += self.terms.read(moments) / rows.total
+            spread += squares / rows.total
+        if not np.isfinite(spread):
+            raise ValueError(
+                f"The weights overflow {rows.X.dtype}. Remove the outliers of X, rescale "
+                "pair_weights, or pass float64."
+            )
+        excess = sums[0] - 1
+        gradient = sums - excess * means
+        gradient[0] = excess
+        value = dot(x, gradient) + (1 - spread) / 2
+        return Point(x, value, gradient, max(spread - excess**2, 0) / max(sums[0], 1e-9) ** 2)
+
+    def diagonal(self) -> Array:
+        """The variance of each term, which is the Hessian's diagonal at the origin."""
+        squares = np.zeros((self.terms.size, self.terms.size))
+        for X, base in self.rows.blocks():
+            for start in range(0, len(X), 4096):
+                part = slice(start, start + 4096)
+                z = np.square(_native.features(X[part], self.features).clip(-1e4, 1e4))
+                squares += _native.weighted_moments(z, None if base is None else base[part], None)
+        scale = self.terms.scale
+        variance = scale * self.terms.read(squares / squares[0, 0]) - self.terms.means**2
+        return np.maximum(variance, 0.1 * scale**2)

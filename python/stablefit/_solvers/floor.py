@@ -1,0 +1,152 @@
+"""The search for the strongest decorrelation that keeps the effective sample size at a floor.
+
+ESS = 1 / (1 + variance of the weights), and the variance rises as λ falls. λ descends a ladder
+until the floor is crossed, then secants in (log λ, log variance) close in on it. If the floor is
+never crossed, the ladder ends where the dependence is gone or has stopped falling. On many rows
+the whole search runs on a sample first, and the full data needs only the last few passes.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stablefit._rows import Rows
+from stablefit._solvers import wide
+from stablefit._solvers.dual import Dual
+from stablefit._solvers.lbfgs import RidgeLBFGS, dot
+from stablefit._solvers.weight_function import WeightFunction
+from stablefit._validation import Array
+
+_RUNG = math.log(10)
+_ROUGH = 0.01  # the tolerance of a solve that only has to show which way to go
+
+
+@dataclass(frozen=True)
+class Limits:
+    min_ess: float
+    max_iter: int
+    tol: float
+
+    @property
+    def spread(self) -> float:
+        """The largest variance of the weights that the floor allows."""
+        return 1 / self.min_ess - 1 if self.min_ess > 0 else math.inf
+
+
+@dataclass(frozen=True)
+class Solution:
+    function: WeightFunction
+    weights: Array
+    ess: float
+    n_iter: int
+    converged: bool
+
+
+class _OutOfPasses(Exception):
+    pass
+
+
+@dataclass
+class _Search:
+    solver: RidgeLBFGS | wide.RowNewton
+    limits: Limits
+    on_pass: Callable[[float], None]
+    slope: float = -0.5  # d log variance / d log λ
+    passes: int = 0
+
+    def run(self) -> bool:
+        """Search from where the solver stands, and say whether that ended within max_iter."""
+        try:
+            if self.solver.spread > 0.9 * self.limits.spread or self._descend():
+                self._close_in()
+        except _OutOfPasses:
+            return False
+        return True
+
+    def _before_pass(self) -> None:
+        if self.passes >= self.limits.max_iter:
+            raise _OutOfPasses
+        self.passes += 1
+        self.on_pass(1 / (1 + self.solver.spread))
+
+    def _solve(self, ridge: float, tol: float) -> None:
+        self.solver.solve(ridge, tol, self._before_pass)
+
+    def _descend(self) -> bool:
+        """Lower λ tenfold at a time, and say whether the floor was crossed."""
+        solver, tol = self.solver, self.limits.tol
+        ridge, before = solver.ridge, math.inf
+        while True:
+            self._solve(ridge, min(_ROUGH, max(0.01 * solver.dependence, 0.1 * tol)))
+            if solver.spread > self.limits.spread:
+                return True
+            if self._exhausted(before):
+                self._solve(ridge, tol)
+                return solver.spread > self.limits.spread
+            ridge, before = ridge / 10, solver.dependence
+
+    def _exhausted(self, before: float) -> bool:
+        """Whether a lower λ has nothing more to give, after a rung that began at `before`."""
+        left, ridge = self.solver.dependence, self.solver.ridge
+        return left <= self.limits.tol or (ridge < 0.1 and left > 0.98 * before)
+
+    def _close_in(self) -> None:
+        target, final = self.limits.spread, self.limits.tol
+        close = 4 * final * (1 + 1 / math.sqrt(target))  # what the tolerance leaves of the variance
+        at, tol = math.log(self.solver.ridge), _ROUGH
+        last: tuple[float, float] | None = None
+        reach, before = _RUNG, math.inf
+        while True:
+            self._solve(math.exp(at), max(tol, final))
+            miss = math.log(max(self.solver.spread, 1e-300) / target)
+            if reach <= final or (tol <= final and abs(miss) <= close):
+                return
+            if miss < 0 and self._exhausted(before):
+                return self._solve(self.solver.ridge, final)
+            if last and abs(at - last[0]) > 1e-9:
+                secant = (miss - last[1]) / (at - last[0])
+                self.slope = min(max(secant, 4 * self.slope, -2), self.slope / 4, -1e-6)
+            if last and miss * last[1] <= 0:
+                reach *= 0.7  # so the search ends even if rounding hides the crossing
+            step = min(max(-miss / self.slope, -reach), reach)
+            before = self.solver.dependence if step == -reach else math.inf
+            last, at = (at, miss), at + step
+            tol = min(tol, 0.02 * abs(miss) * min(1, math.sqrt(target)))
+
+
+def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> _Search:
+    origin = dual.origin()
+    ridge = max(1, dot(origin.gradient, origin.gradient))
+    if wide.suits(dual):
+        return _Search(wide.RowNewton(dual, ridge), limits, on_pass)
+    sampled = replace(dual, rows=sample)
+    rehearse = len(dual.rows.X) >= 3 * len(sample.X) >= 24 * len(origin.x)
+    solver = RidgeLBFGS((sampled if rehearse else dual).evaluate, origin, sampled.diagonal(), ridge)
+    if not rehearse:
+        return _Search(solver, limits, on_pass)
+    rehearsal = _Search(solver, replace(limits, tol=1e-3), on_pass)
+    rehearsal.run()
+    solver.switch(dual.evaluate)
+    return _Search(solver, limits, on_pass, rehearsal.slope, passes=1)
+
+
+def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> Solution:
+    """Find the weights. `on_pass` is told the ESS at each pass."""
+    rows, means = dual.rows, dual.terms.means
+    limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(rows.X.dtype).eps), 1e-11))
+    x, converged, passes = np.zeros_like(means), True, 1  # the pass that measured correlations
+    if limits.min_ess < 1 and dual.low < 1 < dual.high and dot(means, means) > limits.tol**2:
+        search = _start(dual, sample, limits, on_pass)
+        converged = search.run()
+        x, passes = search.solver.x, search.passes
+
+    needs_float64 = rows.X.dtype == np.float64 or wide.suits(dual)
+    function = WeightFunction(dual.features, dual.terms.form(x), dual.low, dual.high, needs_float64)
+    scores = function.clipped_scores(rows)
+    mean = float(np.average(scores, weights=rows.base))
+    variance = float(np.average(np.square(scores - mean), weights=rows.base))
+    function = function.normalised(mean, variance, limits.spread)
+    ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
+    return Solution(function, function.finish(scores), ess, passes, converged)

@@ -1,0 +1,136 @@
+"""L-BFGS for a convex function plus a ridge term whose strength changes between solves.
+
+SciPy's L-BFGS-B does not fit here for two reasons. It forgets its curvature between calls, and each
+pass over the data that rebuilds it is the whole cost of a fit. And its line search compares
+function values, which float32 passes give too coarsely near the optimum; this one uses slopes.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stablefit._validation import Array
+
+
+@dataclass(frozen=True)
+class Point:
+    """The smooth part of the objective at `x`."""
+
+    x: Array
+    value: float
+    gradient: Array
+    spread: float  # the variance of the weights that x gives
+
+
+def dot(a: Array, b: Array) -> float:
+    # Long products avoid BLAS, whose threads would go on spinning beside the kernels'.
+    return float(a @ b if len(a) < 8192 else np.einsum("i,i", a, b))
+
+
+class RidgeLBFGS:
+    """Minimises f(x) + (ridge / 2) · ‖x[1:]‖², starting where the last solve ended.
+
+    `diagonal` approximates the diagonal of f's Hessian.
+    """
+
+    def __init__(
+        self, evaluate: Callable[[Array], Point], start: Point, diagonal: Array, ridge: float
+    ) -> None:
+        self.ridge = ridge
+        self._evaluate, self._point = evaluate, start
+        self._diagonal = diagonal
+        memory = int(np.clip(4_000_000 // len(diagonal), 5, 20))
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+
+    @property
+    def x(self) -> Array:
+        return self._point.x
+
+    @property
+    def spread(self) -> float:
+        return self._point.spread
+
+    @property
+    def dependence(self) -> float:
+        return math.sqrt(dot(self._point.gradient[1:], self._point.gradient[1:]))
+
+    def switch(self, evaluate: Callable[[Array], Point]) -> None:
+        """Go on with a similar f, keeping the position and the curvature. Costs one pass."""
+        self._evaluate, self._point = evaluate, evaluate(self.x)
+
+    def solve(self, ridge: float, tol: float, before_pass: Callable[[], None]) -> None:
+        """Take a step, and go on until the estimated Newton decrement is under `tol`."""
+        for _ in range(len(self._pairs)):
+            step, change, _ = self._pairs.popleft()
+            self._remember(step, change + (ridge - self.ridge) * _penalised(step))
+        self.ridge = ridge
+        gradient, stepped = self._gradient(self._point), False
+        while True:
+            direction = self._direction(gradient)
+            slope = dot(gradient, direction)
+            if -slope <= (tol if stepped else 1e-3 * tol) ** 2:
+                return
+            previous, self._point = self._point, self._line_search(direction, slope, before_pass)
+            old_gradient, gradient, stepped = gradient, self._gradient(self._point), True
+            self._remember(self._point.x - previous.x, gradient - old_gradient)
+
+    def _gradient(self, point: Point) -> Array:
+        return point.gradient + self.ridge * _penalised(point.x)
+
+    def _value(self, point: Point) -> float:
+        return point.value + self.ridge / 2 * dot(point.x[1:], point.x[1:])
+
+    def _remember(self, step: Array, change: Array) -> None:
+        curvature = dot(step, change)
+        if curvature > 1e-12 * dot(step, step):
+            self._pairs.append((step, change, curvature))
+
+    def _direction(self, gradient: Array) -> Array:
+        """The two-loop recursion."""
+        inverse = 1 / (self._diagonal + self.ridge)
+        inverse[0] = 1 / self._diagonal[0]
+        direction, shares = -gradient, []
+        for step, change, curvature in reversed(self._pairs):
+            shares.append(dot(step, direction) / curvature)
+            direction -= shares[-1] * change
+        direction *= inverse
+        if self._pairs:
+            _, change, curvature = self._pairs[-1]
+            direction *= curvature / dot(change, inverse * change)
+        for step, change, curvature in self._pairs:
+            direction += (shares.pop() - dot(change, direction) / curvature) * step
+        return direction
+
+    def _line_search(
+        self, direction: Array, slope: float, before_pass: Callable[[], None]
+    ) -> Point:
+        """Find a point that meets the approximate Wolfe conditions, by secants of the slope."""
+        value = self._value(self._point)
+        ceiling = value + 1e-5 * (1 + abs(value))  # above float32's rounding
+        short, short_slope, long, long_slope = 0.0, slope, np.inf, np.inf
+        length = 1.0
+        for _ in range(30):
+            before_pass()
+            trial = self._evaluate(self._point.x + length * direction)
+            trial_slope = dot(self._gradient(trial), direction)
+            if trial_slope < 0.9 * slope:
+                short, short_slope = length, trial_slope
+            elif trial_slope <= 0 or (
+                trial_slope <= -0.8 * slope and self._value(trial) <= ceiling
+            ):
+                break
+            else:
+                long, long_slope = length, trial_slope
+            if long == np.inf:
+                length *= 8
+            else:
+                share = short_slope / (short_slope - long_slope)
+                length = short + (long - short) * min(max(share, 0.01 if short == 0 else 0.2), 0.8)
+        return trial
+
+
+def _penalised(x: Array) -> Array:
+    return np.concatenate([[0.0], x[1:]])

@@ -1,0 +1,78 @@
+"""Weighted linear models, with an elastic-net penalty on the standardised coefficients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import ElasticNet, LogisticRegression
+
+from stablefit import _native
+from stablefit._features import AffineMap, rough_maps, standardise
+from stablefit._rows import Rows
+from stablefit._validation import Array
+
+_BLOCK_VALUES = 1 << 20
+
+
+def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
+    """The mean, 1 / standard deviation and correlations of (X, y), summed in float64."""
+    targets = y.reshape(len(y), -1)
+    maps = [rough_maps(Rows(part, rows.base).sample())[0] for part in (rows.X, targets)]
+    shift = np.concatenate([part.shift for part in maps])
+    rough = AffineMap(shift, np.concatenate([part.scale for part in maps]), np.zeros_like(shift))
+    sums, step = np.zeros((len(shift) + 1,) * 2), max(4096, _BLOCK_VALUES // len(shift))
+    for start in range(0, len(y), step):
+        part = slice(start, start + step)
+        block = np.hstack([rows.X[part], targets[part]], dtype=np.float64)
+        sums += _native.weighted_moments(
+            block, None if rows.base is None else rows.base[part], rough
+        )
+    mean, factor, correlation = standardise(sums / sums[0, 0], [*names, *["y"] * targets.shape[1]])
+    return shift + mean / rough.scale, factor * rough.scale, correlation
+
+
+def least_squares(
+    rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
+) -> tuple[Array, float]:
+    """Minimise ½ E[(y − prediction)²] + the penalty, from one pass's moments.
+
+    Collinear columns share their effect: without a penalty this is the minimum-norm solution.
+    """
+    mean, factor, correlation = joint_moments(rows, y, names)
+    if factor[-1] == 0:
+        return np.zeros(len(mean) - 1), float(mean[-1])
+    values, vectors = np.linalg.eigh(correlation[:-1, :-1])
+    kept = values > 1e-13 * values[-1]
+    values, vectors = values[kept], vectors[:, kept]
+    projected = vectors.T @ correlation[:-1, -1] / factor[-1]
+    if alpha * l1_ratio == 0:
+        coef = vectors @ (projected / (values + alpha))
+    else:
+        # A few made-up rows with the data's own moments have the same solution.
+        root, count = np.sqrt(values), np.sqrt(len(values))
+        model = ElasticNet(
+            alpha, l1_ratio=l1_ratio, fit_intercept=False, tol=1e-8, max_iter=100_000
+        )
+        coef = model.fit((vectors * root).T * count, projected / root * count).coef_
+    coef = coef * factor[:-1]
+    return coef, float(mean[-1] - coef @ mean[:-1])
+
+
+def logistic(
+    rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
+) -> tuple[Array, Array]:
+    """Minimise the mean log loss + the penalty. Two classes get one row of coefficients."""
+    rough = rough_maps(rows.sample())[0]
+    precise = Rows(rows.X.astype(np.float64, copy=False), rows.base)
+    scaler = rough.standardised(*standardise(precise.moments(rough), names)[:2])
+    weights = None if rows.base is None else rows.base / rows.base.mean()
+    sparse = alpha * l1_ratio > 0
+    model = LogisticRegression(
+        C=1 / (alpha * len(y)) if alpha > 0 else np.inf,
+        l1_ratio=l1_ratio if sparse else 0.0,
+        solver="saga" if sparse else "lbfgs",
+        tol=1e-5 if sparse else 1e-8,
+        max_iter=10_000,
+        random_state=0,
+    ).fit(_native.features(precise.X, scaler), y, sample_weight=weights)
+    coef = model.coef_ * scaler.scale
+    return coef, model.intercept_ + model.coef_ @ scaler.offset - coef @ scaler.shift

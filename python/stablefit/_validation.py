@@ -1,0 +1,141 @@
+"""Checks of arrays and options, with errors that name the cause."""
+
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+def as_floats(values: ArrayLike, name: str) -> Array:
+    """Return an aligned float32 or float64 array, without a copy if `values` is one."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries; fill or drop them.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise ValueError(f"its dtype is {array.dtype}")
+        narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+        array = array.astype(np.float32 if narrow else np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a dense array of real numbers: {error}") from None
+    return array if array.flags.aligned else array.copy()
+
+
+def check_width(n_columns: int, limit: int, detail: str = "") -> None:
+    if n_columns > limit:
+        raise ValueError(
+            f"X has {n_columns:,} columns{detail}, and the limit is {limit:,}: memory grows with "
+            "the square of that number. Select or compress the columns first."
+        )
+
+
+def check_finite(X: Array, names: Sequence[Any] | None = None, name: str = "X") -> None:
+    """Raise a ValueError that locates the first NaN or infinity in a vector or matrix."""
+    step = max(1, (1 << 18) * len(X) // max(X.size, 1))
+    for start in range(0, len(X), step):
+        finite = np.isfinite(X[start : start + step])
+        if finite.all():
+            continue
+        row, *rest = (int(index) for index in np.argwhere(~finite)[0])
+        kind = "NaN" if np.isnan(X[(start + row, *rest)]) else "infinity"
+        column = f"column {names[rest[0]] if names else rest[0]!r}, " if rest else ""
+        raise ValueError(f"{name} contains {kind} in {column}row {start + row}.")
+
+
+def as_vector(values: ArrayLike, n_rows: int, name: str) -> Array:
+    vector = as_floats(values, name)
+    if vector.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one value for each row; got {vector.shape}."
+        )
+    return vector
+
+
+def check_weights(values: ArrayLike, n_rows: int, name: str) -> tuple[Array, float]:
+    """Return valid row weights and the largest of them."""
+    weights = as_vector(values, n_rows, name)
+    smallest, largest = float(weights.min()), float(weights.max())
+    if not (smallest >= 0 and largest < np.inf):
+        check_finite(weights, name=name)
+        raise ValueError(f"{name} is negative in row {np.argmax(weights < 0)}.")
+    if largest == 0:
+        raise ValueError(f"{name} is zero in every row; at least one weight must be positive.")
+    return weights, largest
+
+
+def relative_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Return `sample_weight` in float64 with a largest value of 1, or None if it is None."""
+    if sample_weight is None:
+        return None
+    weights, largest = check_weights(sample_weight, n_rows, "sample_weight")
+    return np.divide(weights, largest, dtype=np.float64)
+
+
+def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
+    """The distinct labels of a vector, sorted, and each row's position among them."""
+    labels = np.asarray(values)
+    if labels.ndim != 1 or len(labels) == 0:
+        raise ValueError(f"{name} must hold one label for each row; got shape {labels.shape}.")
+    if labels.dtype.kind == "f":
+        check_finite(labels, name=name)
+    elif labels.dtype.kind == "O":
+        for row, label in enumerate(labels):
+            if not (isinstance(label, str) or (isinstance(label, Real) and label == label)):
+                raise ValueError(f"{name} has a missing or unusable label in row {row}: {label!r}.")
+            if isinstance(label, str) != isinstance(labels[0], str):
+                raise ValueError(f"{name} mixes text and numbers, in rows 0 and {row}.")
+    return np.unique(labels, return_inverse=True)
+
+
+def group_codes(groups: Any, n_columns: int) -> Array:
+    """Turn one hashable label for each column into integers."""
+    try:
+        labels = groups.tolist() if hasattr(groups, "tolist") else groups
+        if isinstance(labels, str | dict | set):
+            raise TypeError
+        seen: dict[Any, int] = {}
+        codes = [seen.setdefault(label, len(seen)) for label in labels]
+    except TypeError:
+        raise ValueError(
+            "groups must be a sequence with one label for each column, such as [0, 0, 1]."
+        ) from None
+    if len(codes) != n_columns:
+        raise ValueError(f"groups has {len(codes)} labels, but X has {n_columns} columns.")
+    return np.array(codes, dtype=np.int64)
+
+
+def check_pair_weights(values: ArrayLike, n_columns: int) -> Array:
+    weights = as_floats(values, "pair_weights").astype(np.float64, copy=False)
+    if weights.shape != (n_columns, n_columns):
+        raise ValueError(
+            f"pair_weights must have shape ({n_columns}, {n_columns}); got {weights.shape}."
+        )
+    check_finite(weights, name="pair_weights")
+    for problem, bad in [
+        ("negative", weights < 0),
+        ("not symmetric", np.abs(weights - weights.T) > 1e-6 * np.abs(weights)),
+    ]:
+        if bad.any():
+            j, k = np.argwhere(bad)[0]
+            raise ValueError(f"pair_weights is {problem} at [{j}, {k}].")
+    return weights / 2 + weights.T / 2
+
+
+def check_number(
+    value: Any, name: str, low: float, high: float | None = None, *, integer: bool = False
+) -> None:
+    """Require low <= value <= high. Without `high`, the value must be finite."""
+    typed = isinstance(value, Integral if integer else Real) and not isinstance(value, bool)
+    if not (typed and low <= value and (value < np.inf if high is None else value <= high)):
+        kind = "an integer" if integer else "a number"
+        span = f"of at least {low}" if high in (None, np.inf) else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {kind} {span}; got {value!r}.")
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

@@ -1,0 +1,1 @@
+"""Weighers: estimators whose result is a weight for each row."""

@@ -1,0 +1,148 @@
+"""What the weighers on the dual solver share. A method supplies its features and its pairs."""
+
+import math
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from stablefit._features import AffineMap, FeatureMap, RankMap, rough_maps, standardise
+from stablefit._progress import progress_bar
+from stablefit._rows import Rows
+from stablefit._solvers.dual import Dual, Terms
+from stablefit._solvers.floor import Limits, solve
+from stablefit._table import Schema, learn_table, read_table
+from stablefit._validation import Array, check_number
+from stablefit._weighers.report import Report
+
+# Parting features this alike would spend the whole ESS on shrinking their variance.
+_NOT_SEPARABLE = 0.9999
+
+
+class Weigher(BaseEstimator, ABC):
+    min_ess: float
+    min_weight: float
+    max_weight: float | None
+    max_iter: int
+    tol: float
+    verbose: bool | None
+
+    @abstractmethod
+    def _choose_features(self, linear: AffineMap, ranks: RankMap) -> FeatureMap: ...
+
+    @abstractmethod
+    def _pair_weights(self, schema: Schema) -> Array:
+        """P between the matrix's columns, with 0 for the pairs to leave alone."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn a weight for each row.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns)
+            A frame's string and categorical columns are one-hot encoded, each as one group.
+        y : ignored
+        sample_weight : array of shape (n_rows,), optional
+            Weights that the rows already have. A weight of 2 counts as the row twice.
+
+        Returns
+        -------
+        self
+        """
+        matrix, base, schema = learn_table(self, X, sample_weight)
+        return self._fit_rows(Rows(matrix, base), schema)
+
+    def weigh(self, X: Any) -> Array:
+        """Weights for new rows, on the scale of ``weights_`` and within the same bounds.
+
+        Parameters
+        ----------
+        X : array or data frame with the columns seen in `fit`
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        check_is_fitted(self, "weights_")
+        rows = Rows(read_table(self, X, self._schema))
+        return self._function.finish(self._function.clipped_scores(rows))
+
+    def report(self) -> Report:
+        """What the weights did to the training rows. Print it, or read its attributes."""
+        check_is_fitted(self, "weights_")
+        return self._report
+
+    def _limits(self) -> Limits:
+        check_number(self.min_ess, "min_ess", 0, 1)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        check_number(self.tol, "tol", 0)
+        return Limits(float(self.min_ess), self.max_iter, float(self.tol))
+
+    def _bounds(self) -> tuple[float, float]:
+        high = math.inf if self.max_weight is None else self.max_weight
+        check_number(self.min_weight, "min_weight", 0, 1)
+        check_number(high, "max_weight", 1, math.inf)
+        return float(self.min_weight), float(high)
+
+    def _fit_rows(self, rows: Rows, schema: Schema) -> Self:
+        limits, bounds = self._limits(), self._bounds()
+        pairs, names = self._pair_weights(schema), schema.names
+        sample = rows.sample()
+        linear, ranks = rough_maps(sample)
+        features = self._choose_features(linear, ranks)
+        raw = standardise(rows.moments(linear), names)
+        mean, factor, correlation = (
+            raw if features is linear else standardise(rows.moments(features), names)
+        )
+        varies, before = raw[1] > 0, raw[2]
+        targeted = (pairs > 0) & varies & varies[:, None]
+        alike = targeted & (np.abs(correlation) > _NOT_SEPARABLE)
+        terms = Terms(pairs * (targeted & ~alike), correlation)
+        dual = Dual(rows, features.standardised(mean, factor), terms, *bounds)
+
+        with progress_bar(self.verbose, desc=type(self).__name__, unit=" passes") as bar:
+
+            def on_pass(ess: float) -> None:
+                bar.set_postfix_str(f"ESS {ess:.3f}", refresh=False)
+                bar.update()
+
+            solution = solve(dual, sample, limits, on_pass)
+
+        weights = solution.weights
+        weighted = Rows(rows.X, weights if rows.base is None else weights * rows.base)
+        first_level = np.diff(schema.sources, prepend=-1) > 0
+        categorical = np.bincount(schema.sources)[schema.sources] > 1
+        self._report: Report = Report(
+            n_rows=len(weights),
+            ess=solution.ess,
+            min_weight=float(weights.min()),
+            max_weight=float(weights.max()),
+            converged=solution.converged,
+            n_iter=solution.n_iter,
+            names=names,
+            correlation_before=before,
+            correlation_after=standardise(weighted.moments(linear), names)[2],
+            not_separable=[(names[j], names[k]) for j, k in np.argwhere(np.triu(alike))],
+            constant=[names[j] for j in np.flatnonzero(~varies)],
+            _title=type(self).__name__,
+            _targeted=targeted,
+            _basis=np.flatnonzero(varies & ~(first_level & categorical)),
+        )
+        self._schema, self._function = schema, solution.function
+        self.weights_, self.ess_ = weights, solution.ess
+        self.converged_, self.n_iter_ = solution.converged, solution.n_iter
+        if not solution.converged:
+            left = np.abs(self._report.correlation_after[targeted]).max(initial=0)
+            warnings.warn(
+                f"{type(self).__name__} stopped at max_iter={self.max_iter} with an ESS of "
+                f"{self.ess_:.3f} (the floor is {self.min_ess}) and correlations of up to "
+                f"{left:.3f} left. The weights respect their limits, but are not the best. "
+                "Raise max_iter, tol or min_ess.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self

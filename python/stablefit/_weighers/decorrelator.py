@@ -1,0 +1,90 @@
+from typing import Any
+
+import numpy as np
+
+from stablefit._features import AffineMap, FeatureMap, RankMap
+from stablefit._table import Schema
+from stablefit._validation import Array, check_choice, check_pair_weights, group_codes
+from stablefit._weighers.base import Weigher
+
+
+class Decorrelator(Weigher):
+    """Row weights under which the columns are as uncorrelated as a floor on the ESS allows.
+
+    Parameters
+    ----------
+    features : {"rank", "linear"}, default="rank"
+        Decorrelate the columns' ranks, which outliers cannot dominate, or the columns themselves,
+        as the DWR paper does.
+    groups : sequence of length n_columns, optional
+        One label for each column of X. Columns with the same label stay correlated.
+    pair_weights : array of shape (n_columns, n_columns), optional
+        How much each pair of columns matters: symmetric and non-negative. Only ratios count.
+    min_ess : float, default=0.5
+        The floor on the effective sample size, (Σw)² / (n Σw²). 1 gives uniform weights, and 0
+        lifts the floor.
+    min_weight : float, default=0.05
+        The smallest weight. Above 0, no row and no rare level is ever dropped.
+    max_weight : float, optional
+        The largest weight.
+    max_iter : int, default=2000
+        The most passes that the solver may make over the rows.
+    tol : float, default=1e-4
+        The root-mean-square error to aim for in the weights.
+    random_state : int, RandomState or None, default=None
+        Seeds random features. Rank and linear features are not random.
+    verbose : bool, optional
+        Whether to show a progress bar. By default one appears, in a terminal or a notebook, once
+        a fit has run for two seconds.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_rows,)
+        With mean 1. After a fit with `sample_weight`, the factor to multiply it by.
+    ess_ : float
+        The effective sample size reached, as a fraction.
+    converged_ : bool
+    n_iter_ : int
+        The solver's passes over the rows.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X had column names.
+    """
+
+    def __init__(
+        self,
+        *,
+        features: str = "rank",
+        groups: Any = None,
+        pair_weights: Any = None,
+        min_ess: float = 0.5,
+        min_weight: float = 0.05,
+        max_weight: float | None = None,
+        max_iter: int = 2000,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.features = features
+        self.groups = groups
+        self.pair_weights = pair_weights
+        self.min_ess = min_ess
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _choose_features(self, linear: AffineMap, ranks: RankMap) -> FeatureMap:
+        check_choice(self.features, "features", ["rank", "linear"])
+        return ranks if self.features == "rank" else linear
+
+    def _pair_weights(self, schema: Schema) -> Array:
+        n_columns, sources = len(schema.columns), schema.sources
+        groups = sources if self.groups is None else group_codes(self.groups, n_columns)[sources]
+        pairs = (groups != groups[:, None]).astype(np.float64)
+        if self.pair_weights is not None:
+            pairs *= check_pair_weights(self.pair_weights, n_columns)[np.ix_(sources, sources)]
+            pairs /= pairs.max() or 1
+        return pairs

@@ -1,0 +1,129 @@
+"""What the weights did, for a terminal, a notebook or a program."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+
+import numpy as np
+
+from stablefit._validation import Array
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What a weigher's weights did to its training rows.
+
+    Correlations are Pearson's, between the columns as they were given, whichever features the
+    weigher worked on. A constant column has a correlation of 0 with every other.
+
+    Attributes
+    ----------
+    n_rows : int
+    ess : float
+        The effective sample size, as a fraction.
+    min_weight, max_weight : float
+        The smallest and the largest weight.
+    converged : bool
+    n_iter : int
+    names : list of str
+        The columns. A categorical column has one, ``column=level``, for each level.
+    correlation_before, correlation_after : ndarray of shape (len(names), len(names))
+    min_eigenvalue_before, min_eigenvalue_after : float
+        Of those matrices, without constant columns and one level of each category.
+    not_separable : list of (str, str)
+        Pairs so nearly identical that no weights can part them. The solver leaves them out.
+    constant : list of str
+    """
+
+    n_rows: int
+    ess: float
+    min_weight: float
+    max_weight: float
+    converged: bool
+    n_iter: int
+    names: list[str]
+    correlation_before: Array
+    correlation_after: Array
+    not_separable: list[tuple[str, str]]
+    constant: list[str]
+    _title: str = field(kw_only=True)
+    _targeted: Array = field(kw_only=True)  # bool, (p, p): the pairs that the user asked to part
+    _basis: Array = field(kw_only=True)  # the columns that enter the eigenvalues
+
+    @cached_property
+    def min_eigenvalue_before(self) -> float:
+        return self._min_eigenvalue(self.correlation_before)
+
+    @cached_property
+    def min_eigenvalue_after(self) -> float:
+        return self._min_eigenvalue(self.correlation_after)
+
+    def worst_pairs(self, count: int = _SHOWN) -> list[tuple[str, str, float, float]]:
+        """The pairs that stay most correlated, as (name, name, before, after)."""
+        first, second = np.nonzero(np.triu(self._targeted, 1))
+        before, after = self.correlation_before, self.correlation_after
+        worst = np.argsort(-np.abs(after[first, second]), kind="stable")[:count]
+        return [
+            (self.names[j], self.names[k], float(before[j, k]), float(after[j, k]))
+            for j, k in zip(first[worst], second[worst], strict=True)
+        ]
+
+    def _min_eigenvalue(self, correlation: Array) -> float:
+        eigenvalues = np.linalg.eigvalsh(correlation[np.ix_(self._basis, self._basis)])
+        return max(0.0, float(eigenvalues.min(initial=1)))
+
+    def _lines(self) -> list[str]:
+        state = "converged" if self.converged else "NOT CONVERGED"
+        lines = [
+            f"{self._title}: {self.n_rows:,} rows, {len(self.names):,} columns, "
+            f"{state} after {self.n_iter} pass{'es' * (self.n_iter != 1)}",
+            f"Effective sample size {self.ess:.1%}, "
+            f"weights from {self.min_weight:.3g} to {self.max_weight:.3g}",
+        ]
+        pairs = [f"{a} ~ {b}" for a, b in self.not_separable]
+        for label, items in [("Not separable", pairs), ("Constant", self.constant)]:
+            if items:
+                more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
+                lines.append(f"{label}: {', '.join(items[:_SHOWN])}{more}")
+        return lines
+
+    def _tables(self) -> list[list[tuple[str, str, str]]]:
+        sizes = [
+            np.abs(matrix[self._targeted] if self._targeted.any() else 0.0)
+            for matrix in (self.correlation_before, self.correlation_after)
+        ]
+        overall = [
+            ("mean |correlation|", sizes[0].mean(), sizes[1].mean()),
+            ("largest |correlation|", sizes[0].max(), sizes[1].max()),
+            ("smallest eigenvalue", self.min_eigenvalue_before, self.min_eigenvalue_after),
+        ]
+        pairs = [(f"{a} ~ {b}", before, after) for a, b, before, after in self.worst_pairs()]
+        return [
+            [(head, "before", "after"), *((name, f"{a:z.3f}", f"{b:z.3f}") for name, a, b in rows)]
+            for head, rows in [("Overall", overall), ("Worst pairs", pairs)]
+            if rows
+        ]
+
+    def __repr__(self) -> str:
+        tables = self._tables()
+        width = max(len(_printable(row[0])) for table in tables for row in table)
+        lines = [_printable(line) for line in self._lines()]
+        for table in tables:
+            lines += ["", *(f"{_printable(name):<{width}} {a:>8} {b:>8}" for name, a, b in table)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        html = "<p>" + "<br>".join(map(escape, self._lines())) + "</p>"
+        for head, *rows in self._tables():
+            html += "<table><tr>" + "".join(f"<th>{cell}</th>" for cell in head) + "</tr>"
+            for row in rows:
+                html += "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>"
+            html += "</table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def _printable(text: str) -> str:
+    """Spell out control characters, so that a column's name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,156 @@
+"""The compiled kernels, on NumPy arrays.
+
+With π = w / Σw, μ = Σ πᵢxᵢ and C = Σ πᵢ (xᵢ − μ)(xᵢ − μ)ᵀ, the decorrelation loss is
+L = Σ P_jk C_jk² over the ordered pairs j ≠ k that are not in one group.
+
+Float32 and float64 matrices are read in place, whatever their strides, and set the precision of
+the arithmetic. Float16 is converted to float32 and everything else to float64. X may have up to
+16,384 columns.
+"""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stablefit import _native
+from stablefit._validation import (
+    Array,
+    as_floats,
+    check_finite,
+    check_pair_weights,
+    check_weights,
+    check_width,
+    group_codes,
+)
+
+__all__ = [
+    "decorrelation_grad_x",
+    "decorrelation_loss",
+    "decorrelation_loss_and_grad",
+    "weighted_cov",
+]
+
+_MAX_COLUMNS = 16_384
+
+
+def weighted_cov(X: ArrayLike, w: ArrayLike) -> Array:
+    """Weighted covariance, as ``np.cov(X.T, aweights=w, bias=True)``.
+
+    Parameters
+    ----------
+    X : array of shape (n, p)
+    w : array of shape (n,)
+        Non-negative, and not all zero.
+
+    Returns
+    -------
+    ndarray of shape (p, p), float64
+    """
+    rows = _matrix(X)
+    cov = _native.weighted_cov(rows, _weights(w, rows)[0])
+    if not np.isfinite(cov).all():
+        _explain_failure(X, rows)
+    return cov
+
+
+def decorrelation_loss(
+    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+) -> float:
+    """Sum of the squared weighted covariances between columns.
+
+    Parameters
+    ----------
+    X : array of shape (n, p)
+    w : array of shape (n,)
+        Non-negative, and not all zero.
+    groups : sequence of length p, optional
+        One label for each column. Pairs with the same label are left out.
+    pair_weights : array of shape (p, p), optional
+        P: symmetric and non-negative, 1 by default. Its diagonal is ignored.
+
+    Returns
+    -------
+    float
+    """
+    return _decorrelation(X, w, groups, pair_weights)[0]
+
+
+def decorrelation_loss_and_grad(
+    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+) -> tuple[float, Array]:
+    """The loss and its gradient in `w`. The arguments are those of `decorrelation_loss`.
+
+    Returns
+    -------
+    loss : float
+    grad : ndarray of shape (n,), in X's precision
+    """
+    return _decorrelation(X, w, groups, pair_weights, grad_w=True)[:2]
+
+
+def decorrelation_grad_x(
+    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+) -> Array:
+    """The loss's gradient in `X`. The arguments are those of `decorrelation_loss`.
+
+    Returns
+    -------
+    ndarray of shape (n, p), in X's precision
+    """
+    return _decorrelation(X, w, groups, pair_weights, grad_x=True)[2]
+
+
+def _matrix(X: Any) -> Array:
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2:  # before a conversion can allocate
+        check_width(shape[1], _MAX_COLUMNS)
+    rows = as_floats(X, "X")
+    if rows.ndim != 2 or rows.size == 0:
+        raise ValueError(
+            f"X must be two-dimensional, with at least one row and column; got shape {rows.shape}."
+        )
+    check_width(rows.shape[1], _MAX_COLUMNS)
+    return rows
+
+
+def _weights(w: ArrayLike, rows: Array) -> tuple[Array, float]:
+    """Return weights whose sums are safe in the rows' precision, and what they were divided by."""
+    weights, largest = check_weights(w, len(rows), "w")
+    if 1e-6 < largest < 1e6:
+        return weights, 1.0
+    return np.divide(weights, largest, dtype=np.float64), largest
+
+
+def _decorrelation(
+    X: Any, w: Any, groups: Any, pair_weights: Any, *, grad_w: bool = False, grad_x: bool = False
+) -> tuple[float, Any, Any]:
+    rows = _matrix(X)
+    weights, divisor = _weights(w, rows)
+    if groups is not None:
+        groups = group_codes(groups, rows.shape[1])
+    if pair_weights is not None:
+        pair_weights = check_pair_weights(pair_weights, rows.shape[1])
+    loss, in_w, in_x = _native.decorrelation(rows, weights, groups, pair_weights, grad_w, grad_x)
+    if grad_w and divisor != 1:
+        with np.errstate(all="ignore"):
+            np.divide(in_w, divisor, out=in_w, dtype=np.float64)
+    if not (math.isfinite(loss) and _is_finite(in_w) and _is_finite(in_x)):
+        _explain_failure(X, rows)
+    return loss, in_w, in_x
+
+
+def _is_finite(array: Array | None) -> bool:
+    return array is None or (math.isfinite(array.min()) and math.isfinite(array.max()))
+
+
+def _explain_failure(X: Any, rows: Array) -> NoReturn:
+    """The kernels do not scan for NaN: it spreads to their result, and is looked for only then."""
+    names = list(getattr(X, "columns", range(rows.shape[1])))
+    check_finite(rows, names)
+    size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
+    raise ValueError(
+        f"The result overflows {rows.dtype}. The largest values of X are in column "
+        f"{names[size.argmax()]!r} ({size.max():.3g}); rescale X, w or pair_weights."
+    )

@@ -1,0 +1,86 @@
+"""How a model's error varies between environments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics import (
+    mean_absolute_error,
+    mean_squared_error,
+    root_mean_squared_error,
+    zero_one_loss,
+)
+
+from stablefit._validation import as_floats, check_choice, check_finite, label_codes
+
+__all__ = ["EnvironmentErrors", "environment_errors"]
+
+_METRICS = {
+    "rmse": root_mean_squared_error,
+    "mse": mean_squared_error,
+    "mae": mean_absolute_error,
+    "error_rate": zero_one_loss,
+}
+
+
+@dataclass(frozen=True)
+class EnvironmentErrors:
+    """The error in each environment, and its summaries. Every environment counts equally.
+
+    Attributes
+    ----------
+    errors : dict
+        From each environment's label to its error, in the labels' order.
+    mean : float
+    std : float
+        With n − 1 in the denominator, and 0 for one environment.
+    worst : float
+    """
+
+    errors: dict[Any, float]
+    mean: float
+    std: float
+    worst: float
+
+
+def environment_errors(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    environments: ArrayLike,
+    *,
+    metric: str | Callable[[Any, Any], float] = "rmse",
+) -> EnvironmentErrors:
+    """Measure the error in each environment.
+
+    Parameters
+    ----------
+    y_true, y_pred : array of shape (n_rows,)
+    environments : array of shape (n_rows,)
+        Each row's environment, as any label.
+    metric : {"rmse", "mse", "mae", "error_rate"} or callable, default="rmse"
+        A callable takes (y_true, y_pred) and returns an error: lower is better.
+
+    Returns
+    -------
+    EnvironmentErrors
+    """
+    labels, codes = label_codes(environments, "environments")
+    arrays = {"y_true": np.asarray(y_true), "y_pred": np.asarray(y_pred)}
+    if not callable(metric):
+        check_choice(metric, "metric", _METRICS)
+    for name, array in arrays.items():
+        if array.shape[:1] != codes.shape:
+            raise ValueError(f"{name} has shape {array.shape}, but environments has {codes.shape}.")
+        if array.dtype.kind == "f" or metric in ("rmse", "mse", "mae"):
+            check_finite(as_floats(array, name), name=name)
+    function = metric if callable(metric) else _METRICS[metric]
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    errors = np.array([function(*(a[rows] for a in arrays.values())) for rows in members], float)
+    return EnvironmentErrors(
+        errors=dict(zip(labels.tolist(), errors.tolist(), strict=True)),
+        mean=float(errors.mean()),
+        std=float(errors.std(ddof=1)) if len(errors) > 1 else 0.0,
+        worst=float(errors.max()),
+    )

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from reference import dual as reference
+from stablefit import _native
+from stablefit._features import AffineMap, RankMap
+from support import TOLERANCE, assert_close, correlated, uneven_weights
+
+
+def affine_map(X):
+    rng = np.random.default_rng(2)
+    shift, scale, offset = X[0].astype(float), *rng.uniform(0.5, 1, (2, X.shape[1]))
+    return AffineMap(shift, scale, offset), (X - shift) * scale + offset
+
+
+def rank_map(X):
+    """Knots with ties, that do not cover the column's range."""
+    rng = np.random.default_rng(2)
+    knots = np.sort(rng.uniform(-2, 2, (X.shape[1], _native.KNOTS)).round(1).astype(X.dtype))
+    values = np.sinh(knots.astype(float))
+    mapped = [np.interp(column, *curve) for column, *curve in zip(X.T, knots, values, strict=True)]
+    return RankMap(knots, values), np.column_stack(mapped)
+
+
+def random_form(size):
+    half = np.random.default_rng(3).standard_normal((size, size)) / (3 * size)
+    half[0, 0] = 0.5
+    return half + half.T
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("make_map", [affine_map, rank_map, lambda X: (None, X)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 9), (67, 5), (1543, 18), (70, 270)], ids=str)
+def test_passes_match_the_reference(simd, dtype, shape, make_map, order):
+    X = np.asarray(correlated(*shape, dtype), order=order)
+    features, z = make_map(X)
+    base, form, tolerance = uneven_weights(len(X)), random_form(shape[1] + 1), TOLERANCE[dtype]
+    assert_close(_native.features(X, features), z, tolerance)
+    assert_close(_native.row_scores(X, features, form), reference.scores(z, form), tolerance)
+    u = reference.with_ones(z)
+    assert_close(_native.weighted_moments(X, base, features), (u.T * base) @ u, tolerance)
+    for weights in (base, None):
+        moments, spread = _native.dual_pass(X, weights, features, form, 0.7, 1.4)
+        expected = reference.dual_pass(z, 1 if weights is None else base, form, 0.7, 1.4)
+        assert_close(moments, expected[0], tolerance)
+        assert_close(spread, expected[1], tolerance)
+
+
+def test_fused_pass_does_not_depend_on_threads(simd, dtype):
+    X = correlated(50_001, 20, dtype)
+    arguments = X, uneven_weights(len(X)), rank_map(X)[0], random_form(21), 0.5, np.inf
+    results = set()
+    for threads in (1, 2, 5):
+        with threadpool_limits(threads, "openmp"):
+            moments, spread = _native.dual_pass(*arguments)
+        results.add((moments.tobytes(), spread))
+    assert len(results) == 1
+
+
+def test_bindings_refuse_arrays_of_the_wrong_size():
+    X = np.ones((4, 2))
+    with pytest.raises(ValueError, match="form has the wrong shape"):
+        _native.row_scores(X, None, np.eye(2))
+    with pytest.raises(ValueError, match="w has the wrong shape"):
+        _native.weighted_moments(X, np.ones(3), None)
+    with pytest.raises(ValueError, match=r"(knots|values) has the wrong shape"):
+        _native.features(X, RankMap(np.ones((2, 3)), np.ones((2, 3))))
+    with pytest.raises(ValueError, match="not empty"):
+        _native.features(X[:0], None)

@@ -1,0 +1,40 @@
+import numpy as np
+from scipy.optimize import minimize
+
+
+def with_ones(z):
+    return np.column_stack([np.ones(len(z)), z]).astype(np.float64)
+
+
+def scores(z, form):
+    return np.array([u @ form @ u for u in with_ones(z)])
+
+
+def dual_pass(z, base, form, low, high):
+    u, w = with_ones(z), np.clip(scores(z, form), low, high)
+    return (u * (base * w)[:, None]).T @ u, (base * (w - 1) ** 2).sum()
+
+
+def best_weights(X, pairs, min_ess, low, high):
+    """The primal problem, handed whole to a general solver."""
+    n = len(X)
+    z = (X - X.mean(axis=0)) / X.std(axis=0)
+
+    def dependence(w):
+        means, second = w @ z / n, (z * w[:, None]).T @ z / n
+        gradient = 2 * (z @ means + ((z @ (pairs * second)) * z).sum(axis=1)) / n
+        return means @ means + (pairs * second**2).sum(), gradient
+
+    result = minimize(
+        dependence,
+        np.ones(n),
+        jac=True,
+        method="SLSQP",
+        bounds=[(low, high)] * n,
+        constraints=[
+            {"type": "eq", "fun": lambda w: w.mean() - 1},
+            {"type": "ineq", "fun": lambda w: 1 / min_ess - (w**2).mean()},
+        ],
+        options={"ftol": 1e-13, "maxiter": 2000},
+    )
+    return result.x

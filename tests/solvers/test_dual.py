@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from scipy.stats import rankdata
+
+import stablefit as sf
+from reference import dual as reference
+from reference.decorrelation import pair_matrix
+from stablefit import _native
+from stablefit._features import rough_maps, standardise
+from stablefit._rows import Rows
+from stablefit._solvers import wide
+from stablefit._solvers.dual import Dual, Terms
+from support import assert_close, correlated, finite_differences, uneven_weights
+
+
+def some_pairs(p):
+    half = np.random.default_rng(0).uniform(0.1, 1, (p, p))
+    return {"groups": [0, *range(p - 1)], "pair_weights": half + half.T}
+
+
+def test_gradient_matches_finite_differences():
+    rows = Rows(correlated(200, 4), uneven_weights(200))
+    features = rough_maps(rows)[1]
+    mean, factor, correlation = standardise(rows.moments(features), list("abcd"))
+    terms = Terms(pair_matrix(4, **some_pairs(4)), correlation)
+    dual = Dual(rows, features.standardised(mean, factor), terms, 0.2, 1.8)
+    x = np.random.default_rng(0).normal(0, 0.2, len(terms.means))
+    expected = finite_differences(lambda at: dual.evaluate(at).value, x)
+    assert_close(dual.evaluate(x).gradient, expected, 1e-7)
+    origin, evaluated = dual.origin(), dual.evaluate(0 * x)
+    assert_close(origin.gradient, evaluated.gradient, 1e-12)
+    assert origin.value == pytest.approx(evaluated.value)
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (25, 14)], ids=["tall", "wide"])
+@pytest.mark.parametrize("high", [None, 1.6])
+def test_weights_solve_the_primal_problem(shape, high):
+    X, pairs = correlated(*shape), some_pairs(shape[1])
+    options = {"min_ess": 0.8, "min_weight": 0.2, "max_weight": high, "tol": 1e-8}
+    fitted = sf.Decorrelator(features="linear", **options, **pairs).fit(X)
+    P = pair_matrix(shape[1], **pairs)
+    assert_close(fitted.weights_, reference.best_weights(X, P / P.max(), 0.8, 0.2, high), 1e-4)
+
+
+def test_wide_and_tall_solvers_agree(monkeypatch):
+    X, base = correlated(80, 40), uneven_weights(80)
+    weigher = sf.Decorrelator(min_ess=0.7, tol=1e-8)
+    newton = weigher.fit(X, sample_weight=base).weights_
+    monkeypatch.setattr(wide, "suits", lambda dual: False)
+    quasi_newton = weigher.fit(X, sample_weight=base).weights_
+    assert not np.array_equal(newton, quasi_newton)
+    assert_close(newton, quasi_newton, 1e-6)
+
+
+def test_weights_do_not_depend_on_the_blocks(monkeypatch):
+    X, base = correlated(1000, 5), uneven_weights(1000)
+    whole = sf.Decorrelator(tol=1e-9).fit(X, sample_weight=base).weights_
+
+    def uneven_blocks(self):
+        return zip(np.split(self.X, [1, 300]), np.split(self.base, [1, 300]), strict=True)
+
+    monkeypatch.setattr(Rows, "blocks", uneven_blocks)
+    assert_close(sf.Decorrelator(tol=1e-9).fit(X, sample_weight=base).weights_, whole, 1e-7)
+
+
+def test_a_rehearsal_on_a_sample_leaves_few_passes(dtype):
+    X = correlated(120_000, 6, dtype)
+    fitted = sf.Decorrelator(min_ess=0.7).fit(X)
+    assert fitted.n_iter_ <= 12
+    assert fitted.ess_ == pytest.approx(0.7, abs=1e-3)
+    assert np.std(fitted.weights_ - sf.Decorrelator(min_ess=0.7, tol=1e-7).fit(X).weights_) < 1e-3
+
+
+def test_rank_features_follow_the_mid_ranks():
+    rng = np.random.default_rng(0)
+    heavy = rng.standard_cauchy(5000)
+    X = np.column_stack([heavy, heavy * (rng.random(5000) < 0.4), rng.integers(7, size=5000)])
+    z = _native.features(X, rough_maps(Rows(X))[1])
+    error = z - rankdata(X, axis=0) / 5000
+    assert np.ptp(error[:, :2], axis=0).max() < 0.03
+    assert np.ptp(error[:, 2]) < 1e-12

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+TOLERANCE = {np.float32: 1e-4, np.float64: 1e-10}
+
+
+def assert_close(actual, expected, tolerance):
+    """Relative to the largest expected value."""
+    assert np.shape(actual) == np.shape(expected)
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def correlated(n, p, dtype=np.float64, seed=0):
+    rng = np.random.default_rng(seed)
+    common = rng.standard_normal((n, 2)) @ rng.uniform(0.3, 0.9, (2, p))
+    return (rng.standard_normal((n, p)) + common).astype(dtype)
+
+
+def uneven_weights(n, dtype=np.float64, seed=1):
+    return np.random.default_rng(seed).uniform(0.1, 2, n).astype(dtype)
+
+
+def finite_differences(function, x, step=1e-6):
+    gradient = np.empty_like(x)
+    for index in np.ndindex(x.shape):
+        change = np.zeros_like(x)
+        change[index] = step
+        gradient[index] = (function(x + change) - function(x - change)) / (2 * step)
+    return gradient
+
+
+def run_python(code, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )

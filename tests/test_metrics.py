@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from stablefit.metrics import environment_errors
+
+
+def test_errors_and_their_summaries():
+    result = environment_errors([0, 0, 0, 0], [1, 3, 7, -3], ["b", "a", "b", "a"])
+    assert result.errors == {"a": 3, "b": 5}
+    assert (result.mean, result.std, result.worst) == pytest.approx((4, 2**0.5, 5))
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"), [("mse", 2), ("mae", 1), ("error_rate", 0.5), (lambda a, b: max(b), 3)]
+)
+def test_metrics(metric, expected):
+    result = environment_errors([1, 1], [1, 3], [7, 7], metric=metric)
+    assert (result.errors, result.std) == ({7: expected}, 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2], [1], [0, 0]), "y_pred has shape"),
+        (([1, 2], [1, np.nan], [0, 0]), "y_pred contains NaN in row 1"),
+        (([1, 2], [1, 2], [0, np.nan]), "environments contains NaN in row 1"),
+        (([], [], []), "environments must hold one label"),
+    ],
+)
+def test_bad_input(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        environment_errors(*arguments)

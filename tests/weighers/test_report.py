@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import stablefit as sf
+from support import assert_close, correlated
+
+
+def test_numpy_reproduces_the_figures_under_heavy_tailed_weights():
+    X = np.exp(correlated(1000, 4))
+    base = np.random.default_rng(0).pareto(1.0, 1000)
+    weigher = sf.Decorrelator(min_ess=0.1).fit(X, sample_weight=base)
+    report = weigher.report()
+    for w, matrix, eigenvalue in [
+        (base, report.correlation_before, report.min_eigenvalue_before),
+        (base * weigher.weights_, report.correlation_after, report.min_eigenvalue_after),
+    ]:
+        cov = np.cov(X.T, aweights=w)
+        expected = cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
+        assert_close(matrix, expected, 1e-10)
+        assert np.abs(matrix).max() <= 1
+        assert eigenvalue == pytest.approx(np.linalg.eigvalsh(expected)[0])
+    assert report.ess == weigher.ess_
+    assert (report.min_weight, report.max_weight) == (min(weigher.weights_), max(weigher.weights_))
+
+
+def test_worst_pairs_are_named_and_skip_groups():
+    frame = pd.DataFrame(correlated(500, 4), columns=list("abcd"))
+    frame["b"] += 9 * frame["a"]
+    frame["d"] += 3 * frame["c"]
+    report = sf.Decorrelator(groups=[0, 0, 1, 2]).fit(frame).report()
+    expected = ("c", "d", report.correlation_before[2, 3], report.correlation_after[2, 3])
+    assert report.worst_pairs(1) == [expected]
+    assert len(report.worst_pairs(99)) == 5
+    assert f"{expected[3]:.3f}" in next(row for row in str(report).splitlines() if "c ~ d" in row)
+
+
+def test_names_stay_text():
+    X = correlated(50, 2)[:, [0, 0, 1]]
+    frame = pd.DataFrame(X, columns=["<script>", "a&b", "\x1b[2J\n"])
+    report = sf.Decorrelator().fit(frame).report()
+    assert "<script>" not in report._repr_html_()
+    assert "&lt;script&gt; ~ a&amp;b" in report._repr_html_()
+    assert "\x1b" not in str(report) and r"\x1b[2J\n" in str(report)
