@@ -80,8 +80,8 @@ def standardise(moments: Array, names: Sequence[str]) -> tuple[Array, Array, Arr
     overflowed = ~np.isfinite(moments.diagonal()[1:])
     if overflowed.any():
         raise ValueError(
-            f"Column {names[int(overflowed.argmax())]!r} spans too many orders of magnitude for its "
-            "precision. Remove its outliers, or pass float64."
+            f"Column {names[int(overflowed.argmax())]!r} spans too many orders of magnitude for "
+            "its precision. Remove its outliers, or pass float64."
         )
     mean = moments[0, 1:]
     cov = moments[1:, 1:] - np.outer(mean, mean)
