@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from stablefit.metrics import environment_errors
@@ -16,6 +17,16 @@ def test_errors_and_their_summaries():
 def test_metrics(metric, expected):
     result = environment_errors([1, 1], [1, 3], [7, 7], metric=metric)
     assert (result.errors, result.std) == ({7: expected}, 0)
+
+
+def test_bins_are_labels():
+    result = environment_errors([0, 0], [2, 1], pd.cut([15, 5], [0, 10, 20]))
+    assert result.errors == {pd.Interval(0, 10): 1, pd.Interval(10, 20): 2}
+
+
+def test_a_metric_that_fails_is_not_passed_on():
+    with pytest.raises(ValueError, match="not finite in environment 'a'"):
+        environment_errors([1], [1], ["a"], metric=lambda a, b: np.nan)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,24 @@ def test_new_rows_must_match_the_training_columns(frame):
         weigher.weigh(frame(data | {"size": data["colour"]}))
 
 
+def test_an_identifier_column_warns(frame):
+    with pytest.warns(UserWarning, match="'id' has 30 different labels"):
+        sf.Decorrelator().fit(frame({"id": [str(i) for i in range(30)], "x": range(30)}))
+
+
+def test_labelled_groups_and_pair_weights_are_matched_by_name():
+    data = pd.DataFrame(correlated(200, 4), columns=list("abcd"))
+    groups, pairs = pd.Series([0, 0, 1, 2], data.columns), data.corr() ** 2
+    expected = sf.Decorrelator(groups=groups.tolist(), pair_weights=pairs.to_numpy()).fit(data)
+    shuffled = sf.Decorrelator(groups=groups[::-1], pair_weights=pairs.iloc[::-1]).fit(data)
+    assert np.array_equal(shuffled.weights_, expected.weights_)
+
+
+def test_text_in_an_array_is_located():
+    with pytest.raises(ValueError, match="column 1, row 0"):
+        sf.Decorrelator().fit(np.array([[1, "z"]], object))
+
+
 def test_no_rows(frame):
     with pytest.raises(ValueError, match="X needs at least one row"):
         sf.Decorrelator().fit(frame(columns())[:0])

@@ -72,6 +72,18 @@ def _knots(column: Array, weights: Array | None) -> Array:
     return np.array([values[chosen], ranks[chosen]])
 
 
+def mean_weights(linear: AffineMap, ranks: RankMap, mean: Array) -> Array:
+    """How firmly to hold each column's mean: 1, or for a two-valued column its odds.
+
+    Erasing a rare level removes all its correlations and hardly moves its standardised mean. The
+    odds make the penalty that of the level's *relative* change. `mean` is that of `linear`.
+    """
+    two_valued = np.count_nonzero(np.diff(ranks.values), axis=1) == 1
+    low, high = ((ranks.knots[:, end] - linear.shift) * linear.scale for end in (0, -1))
+    share = np.clip((mean - low) / np.where(two_valued, high - low, 1), 1e-4, 1 - 1e-4)
+    return np.where(two_valued, np.maximum(share / (1 - share), (1 - share) / share), 1)
+
+
 def standardise(moments: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """From the mean of uuᵀ, the features' mean, 1 / standard deviation, and correlations.
 

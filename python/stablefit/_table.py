@@ -56,6 +56,14 @@ def learn_table(estimator: Any, X: Any, sample_weight: Any) -> tuple[Array, Arra
         check_width(len(schema.sources), MAX_COLUMNS, detail)
     else:
         schema = Schema([f"x{j}" for j in range(data.shape[1])], [None] * data.shape[1])
+    for column, category in zip(getattr(data, "columns", ()), schema.categories, strict=False):
+        count = len(category.levels) if category else 0
+        if count > max(20, len(data) / 2) or (count > 100 and data[column].dtype == nw.String):
+            warnings.warn(
+                f"Column {column!r} has {count:,} different labels, and each becomes a column. "
+                "If it holds identifiers, dates or numbers, drop it or convert it.",
+                stacklevel=3,
+            )
     return _encode(data, schema), base, schema
 
 
@@ -84,6 +92,10 @@ def _open(X: Any) -> Any:
         raise ValueError("X is a lazy frame; collect it first.")
     if isinstance(X, np.ma.MaskedArray):
         X = as_floats(X, "X")
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        for (row, column), value in np.ndenumerate(X):
+            if isinstance(value, str):
+                as_floats(np.array(value, object), f"X, in column {column}, row {row},")
     matrix = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
     check_width(matrix.shape[1], MAX_COLUMNS)
     return as_floats(matrix, "X")
@@ -93,6 +105,8 @@ def _numbers(series: Any) -> Array | None:
     """The column's values if they are numbers or booleans, and None if they are labels."""
     if series.dtype.is_numeric() or series.dtype in (nw.Boolean, nw.Object):
         _refuse_missing(series)
+        if series.dtype in (nw.Int128, nw.UInt128):
+            series = series.cast(nw.Float64)
         return as_floats(series.to_numpy(), f"Column {series.name!r}")
     if series.dtype in (nw.String, nw.Categorical, nw.Enum):
         return None

@@ -84,14 +84,25 @@ def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
         check_finite(labels, name=name)
     elif labels.dtype.kind == "O":
         for row, label in enumerate(labels):
-            if not (isinstance(label, str) or (isinstance(label, Real) and label == label)):
-                raise ValueError(f"{name} has a missing or unusable label in row {row}: {label!r}.")
-            if isinstance(label, str) != isinstance(labels[0], str):
-                raise ValueError(f"{name} mixes text and numbers, in rows 0 and {row}.")
-    return np.unique(labels, return_inverse=True)
+            same = label == label  # False for NaN, and NA for pandas' NA
+            if label is None or not (same is True or same is np.True_):
+                raise ValueError(f"{name} has a missing label in row {row}: {label!r}.")
+    try:
+        return np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} mixes labels that cannot be sorted: {error}.") from None
 
 
-def group_codes(groups: Any, n_columns: int) -> Array:
+def _column_order(labels: Any, columns: Sequence[Any]) -> list[int] | slice:
+    """Where each column is in a pandas index that names them all. Anything else goes by position."""
+    if hasattr(labels, "tolist") and len(labels) == len(columns):
+        position = {str(label): i for i, label in enumerate(labels)}
+        if set(position) == set(map(str, columns)):
+            return [position[str(column)] for column in columns]
+    return slice(None)
+
+
+def group_codes(groups: Any, columns: Sequence[Any]) -> Array:
     """Turn one hashable label for each column into integers."""
     try:
         labels = groups.tolist() if hasattr(groups, "tolist") else groups
@@ -103,17 +114,20 @@ def group_codes(groups: Any, n_columns: int) -> Array:
         raise ValueError(
             "groups must be a sequence with one label for each column, such as [0, 0, 1]."
         ) from None
-    if len(codes) != n_columns:
-        raise ValueError(f"groups has {len(codes)} labels, but X has {n_columns} columns.")
-    return np.array(codes, dtype=np.int64)
+    if len(codes) != len(columns):
+        raise ValueError(f"groups has {len(codes)} labels, but X has {len(columns)} columns.")
+    return np.array(codes, dtype=np.int64)[_column_order(getattr(groups, "index", None), columns)]
 
 
-def check_pair_weights(values: ArrayLike, n_columns: int) -> Array:
+def check_pair_weights(values: ArrayLike, columns: Sequence[Any]) -> Array:
+    n_columns = len(columns)
     weights = as_floats(values, "pair_weights").astype(np.float64, copy=False)
     if weights.shape != (n_columns, n_columns):
         raise ValueError(
             f"pair_weights must have shape ({n_columns}, {n_columns}); got {weights.shape}."
         )
+    weights = weights[_column_order(getattr(values, "index", None), columns)]
+    weights = weights[:, _column_order(getattr(values, "columns", None), columns)]
     check_finite(weights, name="pair_weights")
     for problem, bad in [
         ("negative", weights < 0),

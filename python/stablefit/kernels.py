@@ -115,6 +115,10 @@ def _matrix(X: Any) -> Array:
     return rows
 
 
+def _names(X: Any, rows: Array) -> list[Any]:
+    return list(getattr(X, "columns", range(rows.shape[1])))
+
+
 def _weights(w: ArrayLike, rows: Array) -> tuple[Array, float]:
     """Return weights whose sums are safe in the rows' precision, and what they were divided by."""
     weights, largest = check_weights(w, len(rows), "w")
@@ -129,9 +133,9 @@ def _decorrelation(
     rows = _matrix(X)
     weights, divisor = _weights(w, rows)
     if groups is not None:
-        groups = group_codes(groups, rows.shape[1])
+        groups = group_codes(groups, _names(X, rows))
     if pair_weights is not None:
-        pair_weights = check_pair_weights(pair_weights, rows.shape[1])
+        pair_weights = check_pair_weights(pair_weights, _names(X, rows))
     loss, in_w, in_x = _native.decorrelation(rows, weights, groups, pair_weights, grad_w, grad_x)
     if grad_w and divisor != 1:
         with np.errstate(all="ignore"):
@@ -147,7 +151,7 @@ def _is_finite(array: Array | None) -> bool:
 
 def _explain_failure(X: Any, rows: Array) -> NoReturn:
     """The kernels do not scan for NaN: it spreads to their result, and is looked for only then."""
-    names = list(getattr(X, "columns", range(rows.shape[1])))
+    names = _names(X, rows)
     check_finite(rows, names)
     size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
     raise ValueError(

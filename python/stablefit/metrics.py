@@ -78,6 +78,9 @@ def environment_errors(
     function = metric if callable(metric) else _METRICS[metric]
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     errors = np.array([function(*(a[rows] for a in arrays.values())) for rows in members], float)
+    if not np.isfinite(errors).all():
+        label = labels.tolist()[np.argmin(np.isfinite(errors))]
+        raise ValueError(f"metric is not finite in environment {label!r}.")
     return EnvironmentErrors(
         errors=dict(zip(labels.tolist(), errors.tolist(), strict=True)),
         mean=float(errors.mean()),

@@ -86,7 +86,7 @@ def test_constant_target_and_constant_columns():
 
 
 def test_names_reach_the_coefficients_and_the_weigher():
-    frame = pd.DataFrame({"a": range(12), "b": list("xyz") * 4})
+    frame = pd.DataFrame({"a": range(30), "b": list("xyz") * 10})
     model = sf.DWRRegressor().fit(frame, frame["a"])
     assert model.coef_names_.tolist() == model.report().names == ["a", "b=x", "b=y", "b=z"]
     assert np.array_equal(model.weigher_.weigh(frame), model.weights_)

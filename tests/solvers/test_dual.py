@@ -22,7 +22,7 @@ def test_gradient_matches_finite_differences():
     rows = Rows(correlated(200, 4), uneven_weights(200))
     features = rough_maps(rows)[1]
     mean, factor, correlation = standardise(rows.moments(features), list("abcd"))
-    terms = Terms(pair_matrix(4, **some_pairs(4)), correlation)
+    terms = Terms(pair_matrix(4, **some_pairs(4)), np.arange(1, 5), correlation)
     dual = Dual(rows, features.standardised(mean, factor), terms, 0.2, 1.8)
     x = np.random.default_rng(0).normal(0, 0.2, len(terms.means))
     expected = finite_differences(lambda at: dual.evaluate(at).value, x)

@@ -120,6 +120,7 @@ def test_groups_and_zero_pair_weights_leave_pairs_alone():
     assert np.array_equal(masked.weights_, grouped.weights_)
 
 
+@pytest.mark.filterwarnings("ignore:The weigher had fewer")
 @pytest.mark.parametrize("shape", [(4000, 4), (20, 30)], ids=str)
 def test_weigh_repeats_the_training_weights(features, dtype, shape):
     X = correlated(*shape, dtype)
@@ -133,6 +134,17 @@ def test_weigh_decorrelates_new_rows(features):
     w = sf.Decorrelator(features=features).fit(train).weigh(new)
     assert w.mean() == pytest.approx(1, abs=0.05)
     assert abs(correlation(new, w)[0, 1]) < 0.3 * np.corrcoef(new.T)[0, 1]
+
+
+def test_weigh_warns_and_stays_in_range_after_a_wide_fit():
+    train, new = np.split(correlated(100, 60) ** 3, 2)
+    weigher = sf.Decorrelator().fit(train)
+    with pytest.warns(UserWarning, match="carry over poorly"):
+        assert weigher.weigh(new).max() <= weigher.weights_.max()
+
+
+def test_small_skewed_table_converges():
+    assert sf.Decorrelator(features="linear").fit(np.exp(2 * correlated(200, 20))).converged_
 
 
 def test_weigh_names_a_row_that_overflows():
@@ -169,7 +181,7 @@ class TestAwkwardColumns:
         X[:, 3] = X[:, 0] >= np.sort(X[:, 0])[-2]
         weigher = sf.Decorrelator(features=features).fit(X)
         assert_within_limits(weigher)
-        assert weigher.weights_[X[:, 3] == 1].min() >= 0.05
+        assert weigher.weights_[X[:, 3] == 1].mean() > 0.5
 
     @pytest.mark.parametrize("kind", [bool, np.int8, np.int64])
     def test_all_binary(self, features, kind):

@@ -42,3 +42,9 @@ def test_names_stay_text():
     assert "<script>" not in report._repr_html_()
     assert "&lt;script&gt; ~ a&amp;b" in report._repr_html_()
     assert "\x1b" not in str(report) and r"\x1b[2J\n" in str(report)
+
+
+def test_it_says_when_little_was_done():
+    X = np.random.default_rng(0).standard_normal((40, 200)) ** 3
+    assert "less than a tenth" in str(sf.Decorrelator(features="linear").fit(X).report())
+    assert "no pair of columns" in str(sf.Decorrelator(groups=[0] * 200).fit(X).report())

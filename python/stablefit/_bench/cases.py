@@ -61,7 +61,7 @@ BENCHMARKS = {
         flops=lambda n, p: 2.0 * n * p * p,
     ),
     "fit": Benchmark(
-        "a whole default Decorrelator fit, beside one autograd evaluation of the loss",
+        "a whole default Decorrelator fit, beside one autograd evaluation if torch is installed",
         [(1_000_000, 16)],
         [Contender(OURS, lambda X, w: partial(Decorrelator(verbose=False).fit, X)), _AUTOGRAD],
         same_result=False,

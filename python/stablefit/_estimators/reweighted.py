@@ -47,6 +47,8 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit the weigher, then the estimator, which also receives `fit_params`."""
         keyword = _weight_keyword(self.estimator)
+        if keyword in fit_params:
+            raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
         weights = weigher.fit(X, y, sample_weight=sample_weight).weights_
         combined = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))

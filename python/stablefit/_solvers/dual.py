@@ -1,6 +1,7 @@
 """The dual of the reweighting problem, evaluated in one fused pass over the rows.
 
-For standardised features z, let f hold each z_j and each √(2 P_jk) z_j z_k with j < k. The problem
+For standardised features z, let f hold each √m_j z_j and each √(2 P_jk) z_j z_k with j < k, where
+m weighs the means and P the pairs. The problem
 
     min  ½ E[(w − 1)²] + ‖E[w f]‖² / 2λ     subject to  E[w] = 1,  low ≤ w ≤ high
 
@@ -29,11 +30,11 @@ _CACHED_VALUES = 1 << 21  # features this few are made once, not once in each pa
 class Terms:
     """The layout of (1, f) inside the symmetric matrices on u = (1, z) that the kernels use."""
 
-    def __init__(self, pair_weights: Array, correlation: Array) -> None:
-        self.pair_weights = pair_weights
+    def __init__(self, pair_weights: Array, mean_weights: Array, correlation: Array) -> None:
+        self.pair_weights, self.mean_weights = pair_weights, mean_weights
         self.size = len(pair_weights) + 1
         weights = np.zeros((self.size, self.size))
-        weights[0] = 1
+        weights[0] = [1, *mean_weights]
         weights[1:, 1:] = 2 * np.triu(pair_weights, 1)
         self._index = np.flatnonzero(weights)
         self.scale = np.sqrt(weights.ravel()[self._index])

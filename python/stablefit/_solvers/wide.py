@@ -14,7 +14,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq
 
 from stablefit import _native
-from stablefit._solvers.dual import Dual
+from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.lbfgs import dot
 from stablefit._validation import Array
 
@@ -24,14 +24,14 @@ _MAX_CORRECTION_COST = 1e11
 
 def suits(dual: Dual) -> bool:
     n_rows = len(dual.rows.X)
-    if n_rows > _MAX_ROWS or len(dual.terms.means) <= 2 * n_rows:
+    if n_rows > _MAX_ROWS or len(dual.terms.means) <= n_rows * (0.5 if n_rows <= 1024 else 2):
         return False
     return int((dual.terms.pair_weights != 1).sum()) * n_rows**2 <= _MAX_CORRECTION_COST
 
 
-def _row_kernel(z: Array, pair_weights: Array) -> Array:
-    kernel = z @ z.T
-    kernel *= kernel + 1
+def _row_kernel(z: Array, terms: Terms) -> Array:
+    pair_weights = terms.pair_weights
+    kernel = np.square(z @ z.T) + (z * terms.mean_weights) @ z.T
     first, second = np.nonzero(np.triu(pair_weights != 1))
     for start in range(0, len(first), 1024):
         j, k = first[start : start + 1024], second[start : start + 1024]
@@ -49,7 +49,7 @@ class RowNewton:
         kept = share > 1e-100
         self._dual, self._share = dual, share[kept]
         self._z = _native.features(X[kept].astype(np.float64), dual.features)
-        self._kernel = _row_kernel(self._z, dual.terms.pair_weights)
+        self._kernel = _row_kernel(self._z, dual.terms)
         self._least_ridge = 1e-11 * float(self._share @ self._kernel.diagonal())
         self._nu, self._a = 1.0, np.zeros_like(self._share)
         self._scores = np.ones_like(self._share)

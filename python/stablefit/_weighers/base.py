@@ -10,7 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit._features import AffineMap, FeatureMap, RankMap, rough_maps, standardise
+from stablefit._features import (
+    AffineMap,
+    FeatureMap,
+    RankMap,
+    mean_weights,
+    rough_maps,
+    standardise,
+)
 from stablefit._progress import progress_bar
 from stablefit._rows import Rows
 from stablefit._solvers.dual import Dual, Terms
@@ -57,7 +64,10 @@ class Weigher(BaseEstimator, ABC):
         return self._fit_rows(Rows(matrix, base), schema)
 
     def weigh(self, X: Any) -> Array:
-        """Weights for new rows, on the scale of ``weights_`` and within the same bounds.
+        """Weights for new rows, from the function that gave ``weights_``, and never above those.
+
+        Their mean is near 1 if the new rows are like the training rows, and there were many of
+        those for each pair of columns.
 
         Parameters
         ----------
@@ -69,7 +79,14 @@ class Weigher(BaseEstimator, ABC):
         """
         check_is_fitted(self, "weights_")
         rows = Rows(read_table(self, X, self._schema))
-        return self._function.finish(self._function.clipped_scores(rows))
+        if self._overfitted:
+            warnings.warn(
+                "The weigher had fewer than two rows for each pair of features, so its weights "
+                "carry over poorly to new rows. Fit a weigher on those rows instead.",
+                stacklevel=2,
+            )
+        weights = self._function.finish(self._function.clipped_scores(rows))
+        return np.minimum(weights, self._report.max_weight, out=weights)
 
     def report(self) -> Report:
         """What the weights did to the training rows. Print it, or read its attributes."""
@@ -101,7 +118,7 @@ class Weigher(BaseEstimator, ABC):
         varies, before = raw[1] > 0, raw[2]
         targeted = (pairs > 0) & varies & varies[:, None]
         alike = targeted & (np.abs(correlation) > _NOT_SEPARABLE)
-        terms = Terms(pairs * (targeted & ~alike), correlation)
+        terms = Terms(pairs * (targeted & ~alike), mean_weights(linear, ranks, raw[0]), correlation)
         dual = Dual(rows, features.standardised(mean, factor), terms, *bounds)
 
         with progress_bar(self.verbose, desc=type(self).__name__, unit=" passes") as bar:
@@ -133,6 +150,7 @@ class Weigher(BaseEstimator, ABC):
             _basis=np.flatnonzero(varies & ~(first_level & categorical)),
         )
         self._schema, self._function = schema, solution.function
+        self._overfitted: bool = solution.ess < 1 and 2 * len(terms.means) > len(weights)
         self.weights_, self.ess_ = weights, solution.ess
         self.converged_, self.n_iter_ = solution.converged, solution.n_iter
         if not solution.converged:

@@ -81,10 +81,10 @@ class Decorrelator(Weigher):
         return ranks if self.features == "rank" else linear
 
     def _pair_weights(self, schema: Schema) -> Array:
-        n_columns, sources = len(schema.columns), schema.sources
-        groups = sources if self.groups is None else group_codes(self.groups, n_columns)[sources]
+        columns, sources = schema.columns, schema.sources
+        groups = sources if self.groups is None else group_codes(self.groups, columns)[sources]
         pairs = (groups != groups[:, None]).astype(np.float64)
         if self.pair_weights is not None:
-            pairs *= check_pair_weights(self.pair_weights, n_columns)[np.ix_(sources, sources)]
+            pairs *= check_pair_weights(self.pair_weights, columns)[np.ix_(sources, sources)]
             pairs /= pairs.max() or 1
         return pairs

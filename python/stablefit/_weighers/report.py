@@ -6,7 +6,7 @@ from html import escape
 
 import numpy as np
 
-from stablefit._validation import Array
+from stablefit._validation import Array, check_number
 
 _SHOWN = 5
 
@@ -62,6 +62,7 @@ class Report:
 
     def worst_pairs(self, count: int = _SHOWN) -> list[tuple[str, str, float, float]]:
         """The pairs that stay most correlated, as (name, name, before, after)."""
+        check_number(count, "count", 0, integer=True)
         first, second = np.nonzero(np.triu(self._targeted, 1))
         before, after = self.correlation_before, self.correlation_after
         worst = np.argsort(-np.abs(after[first, second]), kind="stable")[:count]
@@ -87,13 +88,25 @@ class Report:
             if items:
                 more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
                 lines.append(f"{label}: {', '.join(items[:_SHOWN])}{more}")
+        if not self._targeted.any():
+            return [*lines, "There was no pair of columns to decorrelate."]
+        varying = len(self.names) - len(self.constant)
+        if self._targeted.sum() < varying * (varying - 1):
+            lines.append("Pairs inside a group or a category are left out of the correlations.")
+        before, after = self._sizes()
+        if self.ess < 0.9 and after.mean() > 0.9 * before.mean():
+            lines.append("The weights cut the mean correlation by less than a tenth.")
         return lines
 
-    def _tables(self) -> list[list[tuple[str, str, str]]]:
-        sizes = [
-            np.abs(matrix[self._targeted] if self._targeted.any() else 0.0)
-            for matrix in (self.correlation_before, self.correlation_after)
+    def _sizes(self) -> list[Array]:
+        return [
+            np.abs(m[self._targeted]) for m in (self.correlation_before, self.correlation_after)
         ]
+
+    def _tables(self) -> list[list[tuple[str, str, str]]]:
+        if not self._targeted.any():
+            return []
+        sizes = self._sizes()
         overall = [
             ("mean |correlation|", sizes[0].mean(), sizes[1].mean()),
             ("largest |correlation|", sizes[0].max(), sizes[1].max()),
@@ -103,12 +116,11 @@ class Report:
         return [
             [(head, "before", "after"), *((name, f"{a:z.3f}", f"{b:z.3f}") for name, a, b in rows)]
             for head, rows in [("Overall", overall), ("Worst pairs", pairs)]
-            if rows
         ]
 
     def __repr__(self) -> str:
         tables = self._tables()
-        width = max(len(_printable(row[0])) for table in tables for row in table)
+        width = max((len(_printable(row[0])) for table in tables for row in table), default=0)
         lines = [_printable(line) for line in self._lines()]
         for table in tables:
             lines += ["", *(f"{_printable(name):<{width}} {a:>8} {b:>8}" for name, a, b in table)]
