@@ -24,9 +24,13 @@ endif()
 add_library(stablefit_cpu STATIC
   csrc/core/dispatch.cpp
   csrc/core/parallel.cpp
+  csrc/cpu/batch.cpp
   csrc/cpu/decorrelation.cpp
+  csrc/cpu/descent.cpp
   csrc/cpu/feature_map.cpp
-  csrc/cpu/passes.cpp)
+  csrc/cpu/passes.cpp
+  csrc/cpu/rff.cpp
+  csrc/cpu/wide.cpp)
 
 # One source, compiled once for each instruction set and chosen at run time.
 function(add_simd_path name)

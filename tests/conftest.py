@@ -1,3 +1,6 @@
+from importlib.util import find_spec
+
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -5,6 +8,9 @@ from hypothesis import HealthCheck, settings
 from stablefit import _native
 
 pytest.register_assert_rewrite("support")
+
+matplotlib.use("Agg")
+collect_ignore = [] if find_spec("torch") else ["pytorch"]
 
 settings.register_profile(
     "seeded",

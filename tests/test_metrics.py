@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from stablefit.metrics import environment_errors
+from stablefit.metrics import environment_errors, non_iid_index
 
 
 def test_errors_and_their_summaries():
@@ -17,6 +17,13 @@ def test_errors_and_their_summaries():
 def test_metrics(metric, expected):
     result = environment_errors([1, 1], [1, 3], [7, 7], metric=metric)
     assert (result.errors, result.std) == ({7: expected}, 0)
+
+
+def test_non_iid_index():
+    train, test = [[0, 5], [0, 5], [1, 1], [9, 9]], [[2, 5], [2, 5], [1, 1]]
+    assert non_iid_index(train, list("aabc"), test, list("aab")) == {"a": 2, "b": 0}
+    with pytest.raises(ValueError, match="no class in common"):
+        non_iid_index(train, list("aabc"), test, list("xxy"))
 
 
 def test_bins_are_labels():

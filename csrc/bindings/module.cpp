@@ -1,7 +1,10 @@
 // stablefit._native. Each binding converts its arguments, releases the GIL and calls one kernel.
+#include <cstring>
+
 #include "bindings/arrays.hpp"
 #include "core/dispatch.hpp"
 #include "core/parallel.hpp"
+#include "cpu/batch.hpp"
 #include "cpu/decorrelation.hpp"
 #include "cpu/passes.hpp"
 
@@ -16,13 +19,21 @@ using Optional = std::optional<Dense<T>>;
 // Reads a stablefit._features.FeatureMap. None is the identity.
 template <class T>
 FeatureMap<T> feature_map(const py::object& map, Index p) {
-  std::vector<Affine<T>> maps(p, {0, 1, 0});
-  if (map.is_none()) return FeatureMap<T>(std::move(maps));
+  if (map.is_none()) return FeatureMap<T>::identity(p);
+  if (py::hasattr(map, "waves")) {
+    const Dense<T> array = py::getattr(map, "waves");
+    require(array.ndim() == 3 && array.size() > 0, "waves", "has the wrong shape");
+    const T* values = dense_data(array, {p, array.shape(1), 4}, "waves");
+    std::vector<Wave<T>> waves(p * array.shape(1));
+    std::memcpy(waves.data(), values, array.nbytes());
+    return feature_map<T>(py::getattr(map, "inner"), p).with_waves(std::move(waves));
+  }
   if (py::hasattr(map, "knots")) {
     const Dense<double> knots = py::getattr(map, "knots"), values = py::getattr(map, "values");
     return FeatureMap<T>(dense_data(knots, {p, kKnots}, "knots"),
                          dense_data(values, {p, kKnots}, "values"), p);
   }
+  std::vector<Affine<T>> maps(p);
   for (const auto& [name, member] : {std::pair{"shift", &Affine<T>::shift},
                                      {"scale", &Affine<T>::scale},
                                      {"offset", &Affine<T>::offset}}) {
@@ -125,6 +136,62 @@ void bind_passes(py::module_& module) {
       "x"_a.noconvert(), "map"_a);
 }
 
+template <class T>
+Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
+  require(frequencies.ndim() == 2 && frequencies.size() > 0, "frequencies", "has the wrong shape");
+  const Index k = frequencies.shape(1);
+  return {dense_data(frequencies, {p, k}, "frequencies"), dense_data(phases, {p, k}, "phases"), k};
+}
+
+template <class T>
+void bind_fourier(py::module_& module) {
+  module.def(
+      "rff",
+      [](const Strided<T>& array, const Dense<T>& frequencies, const Dense<T>& phases) {
+        const auto x = matrix_view(array, "x");
+        const auto spectrum = spectrum_view(frequencies, phases, x.columns);
+        const Index q = x.columns * spectrum.count;
+        const Output<T> out({x.rows, q});
+        without_gil([&] { rff<T>(x, spectrum, {out.data, x.rows, q, q, 1}); });
+        return out.array;
+      },
+      "x"_a.noconvert(), "frequencies"_a, "phases"_a);
+
+  module.def(
+      "rff_grad",
+      [](const Strided<T>& array, const Dense<T>& frequencies, const Dense<T>& phases,
+         const Strided<T>& grad_output) {
+        const auto x = matrix_view(array, "x"), upstream = matrix_view(grad_output, "grad_output");
+        const auto spectrum = spectrum_view(frequencies, phases, x.columns);
+        const Index p = x.columns, k = spectrum.count;
+        require(upstream.rows == x.rows && upstream.columns == p * k, "grad_output",
+                "has the wrong shape");
+        const Output<T> in_x({x.rows, p}), in_frequencies({p, k}), in_phases({p, k});
+        without_gil([&] {
+          rff_grad(x, spectrum, upstream, in_x.data, in_frequencies.data, in_phases.data);
+        });
+        return py::make_tuple(in_x.array, in_frequencies.array, in_phases.array);
+      },
+      "x"_a.noconvert(), "frequencies"_a, "phases"_a, "grad_output"_a.noconvert());
+
+  module.def(
+      "weigh_batch",
+      [](const Strided<T>& array, const Dense<double>& memory_weights, const Dense<T>& frequencies,
+         const Dense<T>& phases, double min_ess, double low, double high, int max_iter) {
+        const auto x = matrix_view(array, "x");
+        const auto spectrum = spectrum_view(frequencies, phases, x.columns);
+        const Index batch = x.rows - memory_weights.size();
+        require(batch > 0, "memory_weights", "leaves no rows to weigh");
+        const double* fixed = dense_data(memory_weights, {x.rows - batch}, "memory_weights");
+        const Descent result = without_gil(
+            [&] { return weigh_batch(x, batch, fixed, spectrum, {min_ess, low, high}, max_iter); });
+        return py::make_tuple(py::array_t<double>(batch, result.weights.data()), result.before,
+                              result.after);
+      },
+      "x"_a.noconvert(), "memory_weights"_a, "frequencies"_a, "phases"_a, "min_ess"_a, "low"_a,
+      "high"_a, "max_iter"_a);
+}
+
 }  // namespace
 }  // namespace stablefit
 
@@ -134,6 +201,8 @@ PYBIND11_MODULE(_native, module) {
   bind_loss<double>(module);
   bind_passes<float>(module);
   bind_passes<double>(module);
+  bind_fourier<float>(module);
+  bind_fourier<double>(module);
   module.def("available_simd", available_simd);
   module.def("active_simd", active_simd);
   module.def("select_simd", select_simd, py::arg("name"));

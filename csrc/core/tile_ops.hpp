@@ -14,8 +14,8 @@ namespace stablefit {
 constexpr Index kStripBytes = 256;
 // The most columns that a register block spans on any instruction set.
 constexpr Index kMaxPanel = 6;
-// Elements past the end of a packed triangle that add_gram may read and write back.
-constexpr Index kTriangleSlack = 16;
+// Elements past the end of an array of sums that an operation may read and write back.
+constexpr Index kSumsSlack = 16;
 // Knots in a column's piecewise linear rank function.
 constexpr int kKnots = 64;
 
@@ -26,6 +26,11 @@ struct Tile {
   Index columns;
   Index stride;  // between columns
 };
+
+template <class T>
+static constexpr Tile<T> columns_of(Tile<T> tile, Index first, Index count) {
+  return {tile.data + first * tile.stride, tile.rows, count, tile.stride};
+}
 
 // The memory that the next tile will be packed from: `runs` runs of `lines` cache lines. The
 // products prefetch it a little at a time, so that the wait for memory hides behind their
@@ -45,6 +50,14 @@ struct Affine {  // (x - shift) * scale + offset
 };
 
 template <class T>
+struct Wave {  // amplitude * cos(frequency * x + phase) + offset
+  T frequency;
+  T phase;
+  T amplitude;
+  T offset;
+};
+
+template <class T>
 struct alignas(64) KnotTable {
   // The knots as a binary search tree, with the children of node i at 2i and 2i + 1.
   // Node 0 holds the first knot.
@@ -58,10 +71,16 @@ template <class T>
 struct TileOps {
   // Copies x into the tile through one affine map a column, and zeroes the padding.
   void (*pack)(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile);
-  // Copies the tile's first out.rows rows into `out`, whose column stride is 1.
+  // Copies the tile's first out.rows rows into `out`, one of whose strides is 1.
   void (*unpack)(Tile<T> tile, Matrix<T> out);
   // Replaces each column by its piecewise linear function, which is flat outside the knots.
   void (*interpolate)(const KnotTable<T>* tables, Tile<T> tile);
+
+  // Replaces the first tile.columns / count columns by `count` waves of each, side by side.
+  void (*expand_waves)(const Wave<T>* waves, Index count, Tile<T> tile);
+  // The gradients of Σ upstream ∘ waves(x). Adds those in frequency and phase to `sums`, in pairs.
+  void (*wave_gradients)(const Wave<T>* waves, Index count, Tile<T> x, Tile<T> upstream,
+                         Tile<T> grad_x, T* sums);
 
   // triangle += Σᵢ wᵢ uᵢuᵢᵀ, in a packed order. `panel` is scratch for kMaxPanel columns.
   void (*add_gram)(Tile<T> tile, const T* weights, T* panel, T* triangle, Lookahead ahead);

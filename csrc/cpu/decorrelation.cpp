@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cpu/passes.hpp"
+#include "cpu/wide.hpp"
 
 namespace stablefit {
 namespace {
@@ -108,6 +109,7 @@ void weighted_cov(Matrix<const T> x, const T* weights, double* cov) {
 
 template <class T>
 double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w, T* grad_x) {
+  if (const auto loss = wide_decorrelation(x, weights, pairs, grad_w, grad_x)) return *loss;
   const Centred<T> z(x, weights);
   const Index p = x.columns, size = z.size;
 

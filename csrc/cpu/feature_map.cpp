@@ -33,7 +33,8 @@ FeatureMap<T>::FeatureMap(const double* knots, const double* values, Index colum
 template <class T>
 void FeatureMap<T>::fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const {
   ops.pack(x, maps_.data(), tile);
-  if (!tables_.empty()) ops.interpolate(tables_.data(), tile);
+  if (!tables_.empty()) ops.interpolate(tables_.data(), columns_of(tile, 0, columns()));
+  if (!waves_.empty()) ops.expand_waves(waves_.data(), features() / columns(), tile);
 }
 
 template class FeatureMap<float>;

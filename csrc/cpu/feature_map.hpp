@@ -15,8 +15,17 @@ class FeatureMap {
   // One piecewise linear function a column, from (columns, kKnots) arrays. Knots do not decrease.
   FeatureMap(const double* knots, const double* values, Index columns);
 
+  static FeatureMap identity(Index columns) {
+    return FeatureMap(std::vector<Affine<T>>(columns, {0, 1, 0}));
+  }
+  // This map, followed by the same number of waves for each column.
+  FeatureMap with_waves(std::vector<Wave<T>> waves) && {
+    waves_ = std::move(waves);
+    return std::move(*this);
+  }
+
   Index columns() const { return maps_.size(); }
-  Index features() const { return columns(); }
+  Index features() const { return waves_.empty() ? columns() : waves_.size(); }
 
   // Fills `tile`, which has features() columns, from x.
   void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const;
@@ -26,6 +35,7 @@ class FeatureMap {
 
   std::vector<Affine<T>> maps_;
   std::vector<KnotTable<T>> tables_;
+  std::vector<Wave<T>> waves_;
 };
 
 }  // namespace stablefit

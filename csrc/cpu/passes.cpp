@@ -69,9 +69,7 @@ template <class T>
 void write_features(Matrix<const T> x, const FeatureMap<T>& map, Matrix<T> out) {
   const TileOps<T>& ops = tile_ops<T>();
   sweep<T>(ops, x, nullptr, map, {}, [&](const Step<T>& step) {
-    const Tile<T>& tile = step.tile;
-    ops.unpack({tile.data + tile.stride, tile.rows, out.columns, tile.stride},
-               slice(out, step.first_row, step.rows));
+    ops.unpack(columns_of(step.tile, 1, out.columns), slice(out, step.first_row, step.rows));
   });
 }
 

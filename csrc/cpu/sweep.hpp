@@ -26,15 +26,6 @@ struct Step {
   Lookahead ahead;
 };
 
-// Up to `count` rows from `first` on.
-template <class T>
-Matrix<T> slice(Matrix<T> x, Index first, Index count) {
-  if (first >= x.rows) return {};
-  x.data += first * x.row_stride;
-  x.rows = std::min(count, x.rows - first);
-  return x;
-}
-
 template <class T>
 Lookahead lookahead(Matrix<const T> x) {
   constexpr Index kSize = sizeof(T);
@@ -64,7 +55,7 @@ std::vector<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* wei
   const int workers = worker_count(tasks, 0.5 * x.rows * columns * (columns + 32));
 
   const Index sums_offset = (columns + 1 + sizes.scratch_columns) * stride;
-  const Index worker_size = sums_offset + round_up(sizes.sums + kTriangleSlack, kLine);
+  const Index worker_size = sums_offset + round_up(sizes.sums + kSumsSlack, kLine);
   const Buffer<T> memory(workers * worker_size);
   std::vector<double> totals(sizes.sums);
 
@@ -73,7 +64,7 @@ std::vector<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* wei
     T* const tile_weights = ones + columns * stride;
     T* const sums = ones + sums_offset;
     std::fill_n(ones, tile_rows, T{1});
-    std::fill_n(sums, sizes.sums + kTriangleSlack, T{0});
+    std::fill_n(sums, sizes.sums + kSumsSlack, T{0});
     const Index end = std::min(x.rows, (task + 1) * task_rows);
     for (Index first = task * task_rows; first < end; first += tile_rows) {
       const Index rows = std::min(tile_rows, end - first), padded = round_up(rows, kStrip);

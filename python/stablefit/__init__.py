@@ -1,12 +1,17 @@
 """Stable learning on compiled kernels."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from stablefit import datasets, kernels, metrics
 from stablefit._estimators.dwr import DWRClassifier, DWRRegressor
 from stablefit._estimators.reweighted import Reweighted
 from stablefit._runtime import __version__, build_info
+from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.decorrelator import Decorrelator
 
 __all__ = [
+    "ConfounderBalancer",
     "DWRClassifier",
     "DWRRegressor",
     "Decorrelator",
@@ -17,3 +22,10 @@ __all__ = [
     "kernels",
     "metrics",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Import `sf.torch` and `sf.plot` on first use: they are slow to load, and need extras."""
+    if name in ("plot", "torch"):
+        return _import_module(f"stablefit.{name}")
+    raise AttributeError(f"module 'stablefit' has no attribute {name!r}")

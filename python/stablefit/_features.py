@@ -41,7 +41,28 @@ class RankMap:
         return RankMap(self.knots, (self.values - mean[:, None]) * factor[:, None])
 
 
-FeatureMap = AffineMap | RankMap
+@dataclass(frozen=True)
+class FourierMap:
+    """k features for each column of `inner`: amplitude · cos(frequency · x + phase) + offset."""
+
+    inner: AffineMap
+    waves: Array  # (p, k, 4): frequency, phase, amplitude, offset
+
+    @classmethod
+    def draw(cls, inner: AffineMap, count: int, rng: np.random.RandomState) -> "FourierMap":
+        shape = len(inner.shift), count
+        frequency, phase = rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
+        mean = np.cos(phase) * np.exp(-(frequency**2) / 2)  # for a standard normal column
+        return cls(inner, np.stack([frequency, phase, np.ones(shape), -mean], axis=-1))
+
+    def standardised(self, mean: Array, factor: Array) -> "FourierMap":
+        waves = self.waves.reshape(-1, 4).copy()
+        waves[:, 3] -= mean
+        waves[:, 2:] *= factor[:, None]
+        return FourierMap(self.inner, waves.reshape(self.waves.shape))
+
+
+FeatureMap = AffineMap | RankMap | FourierMap
 
 
 def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:

@@ -27,3 +27,17 @@ def dual_pass(
     x: _Array, base: _Array | None, map: object, form: _Array, low: float, high: float
 ) -> tuple[_Array, float]: ...
 def features(x: _Array, map: object) -> _Array: ...
+def rff(x: _Array, frequencies: _Array, phases: _Array) -> _Array: ...
+def rff_grad(
+    x: _Array, frequencies: _Array, phases: _Array, grad_output: _Array
+) -> tuple[_Array, _Array, _Array]: ...
+def weigh_batch(
+    x: _Array,
+    memory_weights: _Array,
+    frequencies: _Array,
+    phases: _Array,
+    min_ess: float,
+    low: float,
+    high: float,
+    max_iter: int,
+) -> tuple[_Array, float, float]: ...

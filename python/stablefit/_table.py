@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from stablefit._validation import Array, as_floats, check_finite, check_width, relative_weights
 
@@ -72,6 +72,17 @@ def read_table(estimator: Any, X: Any, schema: Schema) -> Array:
     data = _open(X)
     validate_data(estimator, X if _is_frame(data) else data, skip_check_array=True, reset=False)
     return _encode(data, schema)
+
+
+def target_column(estimator: Any, y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    column = column_or_1d(y, warn=True)
+    if len(column) != n_rows:
+        raise ValueError(f"y has {len(column)} rows, but X has {n_rows}.")
+    return column
 
 
 def _is_frame(data: Any) -> bool:

@@ -94,7 +94,7 @@ def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
 
 
 def _column_order(labels: Any, columns: Sequence[Any]) -> list[int] | slice:
-    """Where each column is in a pandas index that names them all. Anything else goes by position."""
+    """Where each column is in a pandas index that names them all, or else its position."""
     if hasattr(labels, "tolist") and len(labels) == len(columns):
         position = {str(label): i for i, label in enumerate(labels)}
         if set(position) == set(map(str, columns)):
@@ -102,21 +102,26 @@ def _column_order(labels: Any, columns: Sequence[Any]) -> list[int] | slice:
     return slice(None)
 
 
-def group_codes(groups: Any, columns: Sequence[Any]) -> Array:
-    """Turn one hashable label for each column into integers."""
-    try:
-        labels = groups.tolist() if hasattr(groups, "tolist") else groups
-        if isinstance(labels, str | dict | set):
-            raise TypeError
-        seen: dict[Any, int] = {}
-        codes = [seen.setdefault(label, len(seen)) for label in labels]
-    except TypeError:
+def label_numbers(groups: Any, n_columns: int) -> list[int]:
+    """Turn one hashable label for each column into integers. torch.compile can trace this."""
+    labels = groups.tolist() if hasattr(groups, "tolist") else groups
+    if (
+        isinstance(labels, (str, dict, set))
+        or not isinstance(labels, Collection)
+        or any(isinstance(label, (list, set, dict, np.ndarray)) for label in labels)
+    ):
         raise ValueError(
             "groups must be a sequence with one label for each column, such as [0, 0, 1]."
-        ) from None
-    if len(codes) != len(columns):
-        raise ValueError(f"groups has {len(codes)} labels, but X has {len(columns)} columns.")
-    return np.array(codes, dtype=np.int64)[_column_order(getattr(groups, "index", None), columns)]
+        )
+    if len(labels) != n_columns:
+        raise ValueError(f"groups has {len(labels)} labels, but X has {n_columns} columns.")
+    seen: dict[Any, int] = {}
+    return [seen.setdefault(label, len(seen)) for label in labels]
+
+
+def group_codes(groups: Any, columns: Sequence[Any]) -> Array:
+    codes = np.array(label_numbers(groups, len(columns)), dtype=np.int64)
+    return codes[_column_order(getattr(groups, "index", None), columns)]
 
 
 def check_pair_weights(values: ArrayLike, columns: Sequence[Any]) -> Array:
@@ -137,6 +142,28 @@ def check_pair_weights(values: ArrayLike, columns: Sequence[Any]) -> Array:
             j, k = np.argwhere(bad)[0]
             raise ValueError(f"pair_weights is {problem} at [{j}, {k}].")
     return weights / 2 + weights.T / 2
+
+
+def check_spectrum_shapes(
+    n_columns: int, frequencies: Sequence[int], phases: Sequence[int]
+) -> None:
+    if len(frequencies) != 2 or frequencies[0] != n_columns or frequencies[1] == 0:
+        raise ValueError(
+            f"frequencies must have shape ({n_columns}, k), a row for each column of the input; "
+            f"got {tuple(frequencies)}."
+        )
+    if phases != frequencies:
+        raise ValueError(f"phases must have shape {tuple(frequencies)}; got {tuple(phases)}.")
+
+
+def check_weight_limits(
+    min_ess: Any, min_weight: Any, max_weight: Any
+) -> tuple[float, float, float]:
+    high = np.inf if max_weight is None else max_weight
+    check_number(min_ess, "min_ess", 0, 1)
+    check_number(min_weight, "min_weight", 0, 1)
+    check_number(high, "max_weight", 1, np.inf)
+    return float(min_ess), float(min_weight), float(high)
 
 
 def check_number(

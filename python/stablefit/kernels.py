@@ -20,6 +20,7 @@ from stablefit._validation import (
     as_floats,
     check_finite,
     check_pair_weights,
+    check_spectrum_shapes,
     check_weights,
     check_width,
     group_codes,
@@ -29,6 +30,8 @@ __all__ = [
     "decorrelation_grad_x",
     "decorrelation_loss",
     "decorrelation_loss_and_grad",
+    "rff",
+    "rff_grad",
     "weighted_cov",
 ]
 
@@ -102,6 +105,56 @@ def decorrelation_grad_x(
     return _decorrelation(X, w, groups, pair_weights, grad_x=True)[2]
 
 
+def rff(X: ArrayLike, frequencies: ArrayLike, phases: ArrayLike) -> Array:
+    """Random Fourier features: column ``j * k + m`` is √2 cos(ω[j, m] X[:, j] + φ[j, m]).
+
+    Parameters
+    ----------
+    X : array of shape (n, p)
+    frequencies, phases : array of shape (p, k)
+
+    Returns
+    -------
+    ndarray of shape (n, p * k), in X's precision
+    """
+    return _native.rff(*_fourier_arguments(X, frequencies, phases))
+
+
+def rff_grad(
+    X: ArrayLike, frequencies: ArrayLike, phases: ArrayLike, grad_output: ArrayLike
+) -> tuple[Array, Array, Array]:
+    """The gradients of ``(rff(X, frequencies, phases) * grad_output).sum()``.
+
+    Returns
+    -------
+    grad_x, grad_frequencies, grad_phases : ndarray
+        Each in the shape of its argument, and in X's precision.
+    """
+    rows, omega, phi = _fourier_arguments(X, frequencies, phases)
+    upstream, shape = as_floats(grad_output, "grad_output"), (len(rows), omega.size)
+    if upstream.shape != shape:
+        raise ValueError(f"grad_output must have shape {shape}; got {upstream.shape}.")
+    with np.errstate(over="ignore"):
+        gradients = _native.rff_grad(rows, omega, phi, upstream.astype(rows.dtype, copy=False))
+    if not all(map(_is_finite, gradients)):
+        check_finite(upstream, name="grad_output")
+        raise ValueError(f"The gradients overflow {rows.dtype}; rescale grad_output or X.")
+    return gradients
+
+
+def _fourier_arguments(X: Any, frequencies: Any, phases: Any) -> tuple[Array, Array, Array]:
+    rows = _matrix(X)
+    omega, phi = as_floats(frequencies, "frequencies"), as_floats(phases, "phases")
+    check_spectrum_shapes(rows.shape[1], omega.shape, phi.shape)
+    # NaN is first in each max(), so that it comes through.
+    size, frequency, phase = (max(float(a.max()), -float(a.min())) for a in (rows, omega, phi))
+    if not max(size, 1) * frequency + phase < float(np.finfo(rows.dtype).max):
+        check_finite(omega, name="frequencies")
+        check_finite(phi, name="phases")
+        _explain_failure(X, rows, "X or frequencies")
+    return rows, omega, phi
+
+
 def _matrix(X: Any) -> Array:
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before a conversion can allocate
@@ -149,12 +202,12 @@ def _is_finite(array: Array | None) -> bool:
     return array is None or (math.isfinite(array.min()) and math.isfinite(array.max()))
 
 
-def _explain_failure(X: Any, rows: Array) -> NoReturn:
+def _explain_failure(X: Any, rows: Array, causes: str = "X, w or pair_weights") -> NoReturn:
     """The kernels do not scan for NaN: it spreads to their result, and is looked for only then."""
     names = _names(X, rows)
     check_finite(rows, names)
     size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
     raise ValueError(
         f"The result overflows {rows.dtype}. The largest values of X are in column "
-        f"{names[size.argmax()]!r} ({size.max():.3g}); rescale X, w or pair_weights."
+        f"{names[size.argmax()]!r} ({size.max():.3g}); rescale {causes}."
     )

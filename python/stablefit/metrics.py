@@ -15,7 +15,7 @@ from sklearn.metrics import (
 
 from stablefit._validation import as_floats, check_choice, check_finite, label_codes
 
-__all__ = ["EnvironmentErrors", "environment_errors"]
+__all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index"]
 
 _METRICS = {
     "rmse": root_mean_squared_error,
@@ -87,3 +87,47 @@ def environment_errors(
         std=float(errors.std(ddof=1)) if len(errors) > 1 else 0.0,
         worst=float(errors.max()),
     )
+
+
+def non_iid_index(
+    train_features: ArrayLike,
+    train_labels: ArrayLike,
+    test_features: ArrayLike,
+    test_labels: ArrayLike,
+) -> dict[Any, float]:
+    """NICO's non-i.i.d. index: how far each class's features move from training to test.
+
+    It is ‖(training mean − test mean) / standard deviation over both‖₂. Constant features count 0.
+
+    Parameters
+    ----------
+    train_features, test_features : array of shape (n_rows, n_features)
+    train_labels, test_labels : array of shape (n_rows,)
+
+    Returns
+    -------
+    dict
+        From each class that is on both sides to its index.
+    """
+    train = _by_class(train_features, train_labels, "train")
+    test = _by_class(test_features, test_labels, "test")
+    indices = {}
+    for label in (label for label in train if label in test):
+        if train[label].shape[1] != test[label].shape[1]:
+            raise ValueError("train_features and test_features have different numbers of columns.")
+        both, count = np.vstack([train[label], test[label]], dtype=np.float64), len(train[label])
+        both -= both[0]
+        deviation, gap = both.std(axis=0), both[:count].mean(axis=0) - both[count:].mean(axis=0)
+        indices[label] = float(np.linalg.norm(gap[deviation > 0] / deviation[deviation > 0]))
+    if not indices:
+        raise ValueError("train_labels and test_labels have no class in common.")
+    return indices
+
+
+def _by_class(features: ArrayLike, labels: ArrayLike, side: str) -> dict[Any, Any]:
+    matrix = as_floats(features, f"{side}_features")
+    classes, codes = label_codes(labels, f"{side}_labels")
+    if matrix.ndim != 2 or len(matrix) != len(codes):
+        raise ValueError(f"{side}_features must have shape ({len(codes)}, n); got {matrix.shape}.")
+    check_finite(matrix, name=f"{side}_features")
+    return {label: matrix[codes == i] for i, label in enumerate(classes.tolist())}

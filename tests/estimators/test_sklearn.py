@@ -18,6 +18,8 @@ from support import assert_close, uneven_weights
     [
         sf.Decorrelator(),
         sf.Decorrelator(features="linear"),
+        sf.Decorrelator(features="rff", n_frequencies=3),
+        sf.ConfounderBalancer(),
         sf.DWRRegressor(),
         sf.DWRClassifier(),
         sf.Reweighted(Ridge()),

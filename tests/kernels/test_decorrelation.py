@@ -88,6 +88,35 @@ def test_random_problems_with_groups_and_pair_weights(dtype, n, p, layout, power
     assert_matches_reference(X, w, TOLERANCE[dtype], groups=groups, pair_weights=half + half.T)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("shape", [(4, 170), (33, 255), (130, 1105)], ids=str)
+def test_wide_and_tall_forms_agree(simd, dtype, shape, size, order):
+    X = np.asarray(correlated(*shape, dtype), order=order)
+    X[:, 1] = 1e6 + np.sign(X[:, 0])
+    w, groups = uneven_weights(shape[0], dtype), np.arange(shape[1]) // size
+    assert_matches_reference(X, w, TOLERANCE[dtype], groups=groups)
+    wide = kernels.decorrelation_loss_and_grad(X, w, groups=groups)[1]
+    ones = np.ones((shape[1], shape[1]))  # pair weights force the tall form
+    tall = kernels.decorrelation_loss_and_grad(X, w, groups=groups, pair_weights=ones)[1]
+    assert_close(wide, tall, TOLERANCE[dtype])
+    assert not np.array_equal(wide, tall)
+
+
+@pytest.mark.parametrize("scale", [10, 1e3, 1e6])
+def test_wide_input_with_one_large_column(dtype, scale):
+    X = correlated(20, 200, dtype)
+    X[:, 7] *= scale
+    assert_matches_reference(X, uneven_weights(20, dtype), TOLERANCE[dtype])
+
+
+def test_wide_input_with_nan():
+    X = correlated(5, 200)
+    X[3, 150] = np.nan
+    with pytest.raises(ValueError, match="NaN in column 150, row 3"):
+        kernels.decorrelation_loss(X, np.ones(5))
+
+
 def test_gradients_match_finite_differences(simd):
     X, w = correlated(20, 5), uneven_weights(20)
     pairs = {"groups": list("aabcd"), "pair_weights": np.add.outer(range(5), range(5))}

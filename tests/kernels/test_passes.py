@@ -4,7 +4,7 @@ from threadpoolctl import threadpool_limits
 
 from reference import dual as reference
 from stablefit import _native
-from stablefit._features import AffineMap, RankMap
+from stablefit._features import AffineMap, FourierMap, RankMap
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 
@@ -23,6 +23,14 @@ def rank_map(X):
     return RankMap(knots, values), np.column_stack(mapped)
 
 
+def fourier_map(X):
+    inner, z = affine_map(X)
+    waves = np.random.default_rng(4).standard_normal((X.shape[1], 2, 4))
+    frequency, phase, amplitude, offset = np.moveaxis(waves, 2, 0)
+    features = amplitude * np.cos(z[:, :, None] * frequency + phase) + offset
+    return FourierMap(inner, waves), features.reshape(len(X), -1)
+
+
 def random_form(size):
     half = np.random.default_rng(3).standard_normal((size, size)) / (3 * size)
     half[0, 0] = 0.5
@@ -30,12 +38,12 @@ def random_form(size):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("make_map", [affine_map, rank_map, lambda X: (None, X)])
+@pytest.mark.parametrize("make_map", [affine_map, rank_map, fourier_map, lambda X: (None, X)])
 @pytest.mark.parametrize("shape", [(1, 1), (2, 9), (67, 5), (1543, 18), (70, 270)], ids=str)
 def test_passes_match_the_reference(simd, dtype, shape, make_map, order):
     X = np.asarray(correlated(*shape, dtype), order=order)
     features, z = make_map(X)
-    base, form, tolerance = uneven_weights(len(X)), random_form(shape[1] + 1), TOLERANCE[dtype]
+    base, form, tolerance = uneven_weights(len(X)), random_form(z.shape[1] + 1), TOLERANCE[dtype]
     assert_close(_native.features(X, features), z, tolerance)
     assert_close(_native.row_scores(X, features, form), reference.scores(z, form), tolerance)
     u = reference.with_ones(z)

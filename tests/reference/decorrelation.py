@@ -34,5 +34,17 @@ def gradients(X, w, **pairs):
     return in_w, 4 * share[:, None] * (d @ G)
 
 
+def rff(X, frequencies, phases):
+    angles = np.asarray(X, np.float64)[:, :, None] * frequencies + phases
+    return np.sqrt(2) * np.cos(angles).reshape(len(X), -1)
+
+
+def rff_grad(X, frequencies, phases, upstream):
+    X = np.asarray(X, np.float64)[:, :, None]
+    angles = X * frequencies + phases
+    in_angle = -np.sqrt(2) * np.sin(angles) * upstream.reshape(angles.shape)
+    return (in_angle * frequencies).sum(axis=2), (in_angle * X).sum(axis=0), in_angle.sum(axis=0)
+
+
 def ess(w, base=None):
     return np.average(w, weights=base) ** 2 / np.average(w**2, weights=base)

@@ -15,18 +15,23 @@ def dual_pass(z, base, form, low, high):
     return (u * (base * w)[:, None]).T @ u, (base * (w - 1) ** 2).sum()
 
 
-def best_weights(X, pairs, min_ess, low, high):
+def standardised(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0)
+
+
+def dependence(w, X, pairs, fixed=()):
+    """The objective and its gradient. The last rows of X have the weights `fixed`."""
+    z, every, n = standardised(X), np.concatenate([w, fixed]), len(w) + np.sum(fixed)
+    means, second = every @ z / n, (z * every[:, None]).T @ z / n
+    gradient = 2 * (z @ means + ((z @ (pairs * second)) * z).sum(axis=1)) / n
+    return means @ means + (pairs * second**2).sum(), gradient[: len(w)]
+
+
+def best_weights(X, pairs, min_ess, low, high, fixed=()):
     """The primal problem, handed whole to a general solver."""
-    n = len(X)
-    z = (X - X.mean(axis=0)) / X.std(axis=0)
-
-    def dependence(w):
-        means, second = w @ z / n, (z * w[:, None]).T @ z / n
-        gradient = 2 * (z @ means + ((z @ (pairs * second)) * z).sum(axis=1)) / n
-        return means @ means + (pairs * second**2).sum(), gradient
-
+    n = len(X) - len(fixed)
     result = minimize(
-        dependence,
+        lambda w: dependence(w, X, pairs, fixed),
         np.ones(n),
         jac=True,
         method="SLSQP",

@@ -214,6 +214,8 @@ class TestAwkwardColumns:
     "option",
     [
         {"features": "ranks"},
+        {"n_frequencies": 0},
+        {"n_frequencies": 2000, "features": "rff"},
         {"min_ess": 50},
         {"min_ess": np.nan},
         {"min_ess": "0.5"},

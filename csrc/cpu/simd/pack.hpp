@@ -125,6 +125,13 @@ void pack(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile) {
 template <class T>
 void unpack(Tile<T> tile, Matrix<T> out) {
   constexpr int kSide = kPiece<T>;
+  if (out.column_stride != 1) {
+    for (Index j = 0; j < out.columns; ++j) {
+      __builtin_memcpy(out.data + j * out.column_stride, tile.data + j * tile.stride,
+                       out.rows * sizeof(T));
+    }
+    return;
+  }
   for (Index i = 0; i < out.rows; i += kLanes<T>) {
     const Index rows = smaller(kLanes<T>, out.rows - i);
     Index j = 0;

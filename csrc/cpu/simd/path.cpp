@@ -1,6 +1,7 @@
 // Compiled once for each instruction set. Its only visible symbol is paths::STABLEFIT_PATH.
 #include "cpu/simd/elementwise.hpp"
 #include "cpu/simd/forms.hpp"
+#include "cpu/simd/fourier.hpp"
 #include "cpu/simd/gram.hpp"
 #include "cpu/simd/pack.hpp"
 
@@ -12,6 +13,8 @@ constexpr TileOps<T> kOps{
     .pack = pack<T>,
     .unpack = unpack<T>,
     .interpolate = interpolate<T>,
+    .expand_waves = expand_waves<T>,
+    .wave_gradients = wave_gradients<T>,
     .add_gram = add_gram<T>,
     .expand_gram = expand_gram,
     .pack_form = pack_form<T>,

@@ -43,6 +43,7 @@ struct VectorTypes {
   typedef T Values __attribute__((vector_size(kVectorBytes)));
   typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
   typedef Int Ints __attribute__((vector_size(kVectorBytes)));
+  typedef std::make_unsigned_t<Int> Bits __attribute__((vector_size(kVectorBytes)));
 };
 template <class T>
 using Vec = typename VectorTypes<T>::Values;

@@ -46,6 +46,18 @@ def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Arra
     return X, rng.uniform(0.5, 1.5, n_rows).astype(dtype)
 
 
+def _weigher_benchmark(k: int) -> Benchmark:
+    return Benchmark(
+        f"a StableNetWeigher step with n_frequencies={k}, and a memory as large as the batch",
+        [(128, 512)],
+        [
+            Contender(OURS, partial(peers.weigher_step, k=k), needs="torch"),
+            Contender("20 autograd steps", partial(peers.autograd_steps, k=k), needs="torch"),
+        ],
+        same_result=False,
+    )
+
+
 _AUTOGRAD = Contender("torch autograd", peers.autograd, needs="torch")
 
 BENCHMARKS = {
@@ -64,6 +76,22 @@ BENCHMARKS = {
         "a whole default Decorrelator fit, beside one autograd evaluation if torch is installed",
         [(1_000_000, 16)],
         [Contender(OURS, lambda X, w: partial(Decorrelator(verbose=False).fit, X)), _AUTOGRAD],
+        same_result=False,
+    ),
+    "rff": Benchmark(
+        "sf.torch.rff with 5 features a column, forward and backward",
+        [(4096, 512)],
+        [
+            Contender(name, partial(peers.rff_round_trip, ours=name == OURS, k=5), needs="torch")
+            for name in (OURS, "torch autograd")
+        ],
+    ),
+    "weigher1": _weigher_benchmark(1),
+    "weigher5": _weigher_benchmark(5),
+    "weigher-wide": Benchmark(
+        "the same step with 5 Fourier features, on a ResNet-50's width",
+        [(128, 2048)],
+        _weigher_benchmark(5).contenders[:1],
         same_result=False,
     ),
 }

@@ -1,6 +1,6 @@
-"""The loss and its gradient in w, as a careful user of other libraries would write them.
+"""The calls that are timed. Peers are written as a careful user of their library would write them.
 
-Each function does its one-off preparation and returns the call to time.
+Each function takes rows and weights, does its one-off preparation and returns the call.
 """
 
 import time
@@ -78,3 +78,62 @@ def _blocked(X: Array, w: Array, block: int) -> tuple[float, Array]:
         product = trmm(2, cov, d.T).T if by_rows else trmm(2, cov, d, side=1)
         np.einsum("ij,ij->i", product, d, out=forms[part])
     return loss, 2 * (forms - loss) / total
+
+
+def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
+    """Forward, and backward to all three arguments."""
+    import torch
+
+    from stablefit.torch import _plain, rff
+
+    rng, p = np.random.default_rng(0), X.shape[1]
+    arrays = X, rng.standard_normal((p, k)), rng.uniform(0, 2 * np.pi, (p, k))
+    leaves = [torch.from_numpy(a.astype(X.dtype, copy=False)).requires_grad_() for a in arrays]
+    upstream = torch.from_numpy(rng.standard_normal((len(X), p * k)).astype(X.dtype))
+    forward = rff if ours else _plain.rff
+
+    def call() -> list[Array]:
+        features = forward(*leaves)
+        gradients = torch.autograd.grad(features, leaves, upstream)
+        return [tensor.detach().numpy() for tensor in (features, *gradients)]
+
+    return call
+
+
+def weigher_step(X: Array, w: Array, *, k: int) -> Call:
+    import torch
+
+    from stablefit.torch import StableNetWeigher
+
+    weigher = StableNetWeigher(X.shape[1], n_frequencies=k, memory_size=len(X), random_state=0)
+    weigher(torch.from_numpy(X[::-1] + w[:, None]))  # fills the memory
+    return partial(weigher, torch.from_numpy(X))
+
+
+def autograd_steps(X: Array, w: Array, *, k: int) -> Call:
+    """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
+    import torch
+
+    from stablefit.torch import _plain
+
+    x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])), X.shape[1]
+    column = torch.arange(p).repeat_interleave(k)
+    apart, memory = (column != column[:, None]).to(x.dtype), x.new_ones(len(X))
+
+    def standardise(values: Any) -> Any:
+        return (values - values.mean(dim=0)) / (values.std(dim=0) + 1e-6)
+
+    def call() -> Any:
+        spectrum = 0.5 * torch.randn(p, k).to(x), 2 * np.pi * torch.rand(p, k).to(x)
+        z = standardise(_plain.rff(standardise(x), *spectrum))
+        logits = x.new_zeros(len(X), requires_grad=True)
+        optimizer = torch.optim.Adam([logits], lr=0.1)
+        for _ in range(20):
+            share = torch.cat([len(X) * logits.softmax(dim=0), memory]) / len(x)
+            second = (((z * share[:, None]).T @ z) * apart).flatten()
+            optimizer.zero_grad()
+            (second @ second + (share @ z).square().sum()).backward()
+            optimizer.step()
+        return len(X) * logits.detach().softmax(dim=0)
+
+    return call

@@ -17,7 +17,7 @@ from stablefit.kernels import _MAX_COLUMNS
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS), help="default: all")
+    add("--only", nargs="+", choices=BENCHMARKS, help="default: all; with --shape, loss and fit")
     add("--shape", nargs="+", type=_shape, metavar="ROWSxCOLUMNS", help="default: each one's own")
     add("--dtype", nargs="+", choices=["float32", "float64"], default=["float32"])
     add("--order", nargs="+", choices=["C", "F"], default=["C"], help="memory layout; default: C")
@@ -36,6 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     for _, n_columns in options.shape or []:
         check_width(n_columns, _MAX_COLUMNS)
+    # The weigher's peer needs a (5 p)² matrix, so a shape alone does not select it.
+    options.only = options.only or (["loss", "fit"] if options.shape else list(BENCHMARKS))
     info = build_info()
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'default kernels')})"
@@ -55,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     if missing:
         show(f"Not installed, so not compared: {', '.join(missing)}")
     records = []
-    for name in options.only:
+    for name in (name for name in options.only if BENCHMARKS[name].contenders[0].available):
         show(f"\n{name}: {BENCHMARKS[name].description}")
         for shape in options.shape or BENCHMARKS[name].shapes:
             for dtype in options.dtype:

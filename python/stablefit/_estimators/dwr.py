@@ -25,6 +25,7 @@ class _DWR(LinearModel):
         alpha: float | None = None,
         l1_ratio: float = 0.0,
         features: str = "rank",
+        n_frequencies: int = 10,
         groups: Any = None,
         pair_weights: Any = None,
         min_ess: float = 0.5,
@@ -38,6 +39,7 @@ class _DWR(LinearModel):
         self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.features = features
+        self.n_frequencies = n_frequencies
         self.groups = groups
         self.pair_weights = pair_weights
         self.min_ess = min_ess
@@ -101,8 +103,8 @@ class DWRRegressor(LinearRegressor, _DWR):
         error. By default there is none.
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
-    features, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, tol, random_state, \
-verbose
+    features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
+tol, random_state, verbose
         As for `Decorrelator`.
 
     Attributes
@@ -131,8 +133,8 @@ class DWRClassifier(LinearClassifier, _DWR):
         The default, 1e-4, keeps the coefficients finite when the classes are separable.
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
-    features, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, tol, random_state, \
-verbose
+    features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
+tol, random_state, verbose
         As for `Decorrelator`.
 
     Attributes

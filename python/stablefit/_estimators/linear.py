@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from stablefit._table import Schema, read_table
+from stablefit._table import Schema, read_table, target_column
 from stablefit._validation import Array, as_vector, check_finite, label_codes
 
 
@@ -27,16 +27,6 @@ class LinearModel(BaseEstimator):
         check_is_fitted(self, "coef_")
         return read_table(self, X, self._schema) @ self.coef_.T + self.intercept_
 
-    def _target_column(self, y: Any, n_rows: int) -> Array:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        column = column_or_1d(y, warn=True)
-        if len(column) != n_rows:
-            raise ValueError(f"y has {len(column)} rows, but X has {n_rows}.")
-        return column
-
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Array:
@@ -44,7 +34,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return self._scores(X)
 
     def _read_target(self, y: Any, n_rows: int, base: Array | None) -> Array:
-        target = as_vector(self._target_column(y, n_rows), n_rows, "y")
+        target = as_vector(target_column(self, y, n_rows), n_rows, "y")
         check_finite(target, name="y")
         return target
 
@@ -73,7 +63,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def _read_target(self, y: Any, n_rows: int, base: Array | None) -> Array:
         """Set ``classes_``, and return each row's position in it."""
-        classes, codes = label_codes(self._target_column(y, n_rows), "y")
+        classes, codes = label_codes(target_column(self, y, n_rows), "y")
         check_classification_targets(classes[codes])
         if np.count_nonzero(np.bincount(codes, base)) < 2:
             raise ValueError("y has only one class among the rows with weight; it needs two.")

@@ -28,6 +28,7 @@ class Limits:
     min_ess: float
     max_iter: int
     tol: float
+    least_ridge: float = 0.0  # the ladder ends at or under this λ
 
     @property
     def spread(self) -> float:
@@ -90,7 +91,9 @@ class _Search:
     def _exhausted(self, before: float) -> bool:
         """Whether a lower λ has nothing more to give, after a rung that began at `before`."""
         left, ridge = self.solver.dependence, self.solver.ridge
-        return left <= self.limits.tol or (ridge < 0.1 and left > 0.98 * before)
+        if left <= self.limits.tol or ridge <= max(self.limits.tol, self.limits.least_ridge):
+            return True
+        return ridge < 0.1 and left > 0.98 * before
 
     def _close_in(self) -> None:
         target, final = self.limits.spread, self.limits.tol

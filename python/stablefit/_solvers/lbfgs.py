@@ -42,7 +42,7 @@ class RidgeLBFGS:
         self.ridge = ridge
         self._evaluate, self._point = evaluate, start
         self._diagonal = diagonal
-        memory = int(np.clip(4_000_000 // len(diagonal), 5, 20))
+        memory = int(np.clip(4_000_000 // len(diagonal), 5, 80))
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     @property

@@ -1,6 +1,5 @@
 """What the weighers on the dual solver share. A method supplies its features and its pairs."""
 
-import math
 import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -8,38 +7,41 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit._features import (
-    AffineMap,
-    FeatureMap,
-    RankMap,
-    mean_weights,
-    rough_maps,
-    standardise,
-)
+from stablefit._features import FeatureMap, FourierMap, mean_weights, rough_maps, standardise
 from stablefit._progress import progress_bar
 from stablefit._rows import Rows
 from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.floor import Limits, solve
-from stablefit._table import Schema, learn_table, read_table
-from stablefit._validation import Array, check_number
+from stablefit._table import MAX_COLUMNS, Schema, learn_table, read_table
+from stablefit._validation import (
+    Array,
+    check_choice,
+    check_number,
+    check_weight_limits,
+    check_width,
+)
 from stablefit._weighers.report import Report
 
 # Parting features this alike would spend the whole ESS on shrinking their variance.
 _NOT_SEPARABLE = 0.9999
+# A column's Fourier features are nearly collinear. A lower λ would spend ESS, and thousands of
+# passes, on their faint differences.
+_RFF_RIDGE = 0.03
 
 
 class Weigher(BaseEstimator, ABC):
+    features: str
+    n_frequencies: int
+    random_state: Any
     min_ess: float
     min_weight: float
     max_weight: float | None
     max_iter: int
     tol: float
     verbose: bool | None
-
-    @abstractmethod
-    def _choose_features(self, linear: AffineMap, ranks: RankMap) -> FeatureMap: ...
 
     @abstractmethod
     def _pair_weights(self, schema: Schema) -> Array:
@@ -78,48 +80,58 @@ class Weigher(BaseEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         check_is_fitted(self, "weights_")
-        rows = Rows(read_table(self, X, self._schema))
-        if self._overfitted:
-            warnings.warn(
-                "The weigher had fewer than two rows for each pair of features, so its weights "
-                "carry over poorly to new rows. Fit a weigher on those rows instead.",
-                stacklevel=2,
-            )
-        weights = self._function.finish(self._function.clipped_scores(rows))
-        return np.minimum(weights, self._report.max_weight, out=weights)
+        return self._weigh_rows(Rows(read_table(self, X, self._schema)))
 
     def report(self) -> Report:
         """What the weights did to the training rows. Print it, or read its attributes."""
         check_is_fitted(self, "weights_")
         return self._report
 
-    def _limits(self) -> Limits:
-        check_number(self.min_ess, "min_ess", 0, 1)
-        check_number(self.max_iter, "max_iter", 1, integer=True)
-        check_number(self.tol, "tol", 0)
-        return Limits(float(self.min_ess), self.max_iter, float(self.tol))
+    def _weigh_rows(self, rows: Rows) -> Array:
+        if self._overfitted:
+            warnings.warn(
+                "The weigher had fewer than two rows for each pair of features, so its weights "
+                "carry over poorly to new rows. Fit a weigher on those rows instead.",
+                stacklevel=3,
+            )
+        weights = self._function.finish(self._function.clipped_scores(rows))
+        return np.minimum(weights, self._report.max_weight, out=weights)
 
-    def _bounds(self) -> tuple[float, float]:
-        high = math.inf if self.max_weight is None else self.max_weight
-        check_number(self.min_weight, "min_weight", 0, 1)
-        check_number(high, "max_weight", 1, math.inf)
-        return float(self.min_weight), float(high)
+    def _features_per_column(self, n_columns: int) -> int:
+        check_choice(self.features, "features", ["rank", "linear", "rff"])
+        check_number(self.n_frequencies, "n_frequencies", 1, integer=True)
+        count = self.n_frequencies if self.features == "rff" else 1
+        check_width(n_columns * count, MAX_COLUMNS, f" of features at n_frequencies={count}")
+        return count
 
     def _fit_rows(self, rows: Rows, schema: Schema) -> Self:
-        limits, bounds = self._limits(), self._bounds()
-        pairs, names = self._pair_weights(schema), schema.names
-        sample = rows.sample()
-        linear, ranks = rough_maps(sample)
-        features = self._choose_features(linear, ranks)
-        raw = standardise(rows.moments(linear), names)
-        mean, factor, correlation = (
-            raw if features is linear else standardise(rows.moments(features), names)
+        min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        check_number(self.tol, "tol", 0)
+        limits = Limits(
+            min_ess, self.max_iter, float(self.tol), _RFF_RIDGE * (self.features == "rff")
         )
-        varies, before = raw[1] > 0, raw[2]
+        pairs, names = self._pair_weights(schema), schema.names
+        count, sample = self._features_per_column(len(names)), rows.sample()
+        linear, ranks = rough_maps(sample)
+        mean, factor, before = standardise(rows.moments(linear), names)
+        varies, holds = factor > 0, mean_weights(linear, ranks, mean)
+        columns = linear.standardised(mean, factor)
+        features: FeatureMap = columns
+        correlation = before
+        if self.features != "linear":
+            rng = check_random_state(self.random_state)
+            rough = ranks if self.features == "rank" else FourierMap.draw(columns, count, rng)
+            mean, factor, correlation = standardise(
+                rows.moments(rough), np.repeat(names, count).tolist()
+            )
+            features = rough.standardised(mean, factor)
+        likeness = correlation if self.features == "rank" else before
         targeted = (pairs > 0) & varies & varies[:, None]
-        alike = targeted & (np.abs(correlation) > _NOT_SEPARABLE)
-        terms = Terms(pairs * (targeted & ~alike), mean_weights(linear, ranks, raw[0]), correlation)
-        dual = Dual(rows, features.standardised(mean, factor), terms, *bounds)
+        alike = targeted & (np.abs(likeness) > _NOT_SEPARABLE)
+        pairs = np.kron(pairs * (targeted & ~alike), np.ones((count, count)))
+        terms = Terms(pairs, holds.repeat(count), correlation)
+        dual = Dual(rows, features, terms, low, high)
 
         with progress_bar(self.verbose, desc=type(self).__name__, unit=" passes") as bar:
 

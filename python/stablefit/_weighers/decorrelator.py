@@ -2,9 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._features import AffineMap, FeatureMap, RankMap
 from stablefit._table import Schema
-from stablefit._validation import Array, check_choice, check_pair_weights, group_codes
+from stablefit._validation import Array, check_pair_weights, group_codes
 from stablefit._weighers.base import Weigher
 
 
@@ -13,9 +12,11 @@ class Decorrelator(Weigher):
 
     Parameters
     ----------
-    features : {"rank", "linear"}, default="rank"
-        Decorrelate the columns' ranks, which outliers cannot dominate, or the columns themselves,
-        as the DWR paper does.
+    features : {"rank", "linear", "rff"}, default="rank"
+        Decorrelate the columns' ranks, which outliers cannot dominate; the columns themselves, as
+        the DWR paper does; or random Fourier features, which also remove nonlinear dependence.
+    n_frequencies : int, default=10
+        Fourier features for each column, with ``features="rff"``.
     groups : sequence of length n_columns, optional
         One label for each column of X. Columns with the same label stay correlated.
     pair_weights : array of shape (n_columns, n_columns), optional
@@ -32,7 +33,7 @@ class Decorrelator(Weigher):
     tol : float, default=1e-4
         The root-mean-square error to aim for in the weights.
     random_state : int, RandomState or None, default=None
-        Seeds random features. Rank and linear features are not random.
+        Seeds the Fourier features. The others are not random.
     verbose : bool, optional
         Whether to show a progress bar. By default one appears, in a terminal or a notebook, once
         a fit has run for two seconds.
@@ -55,6 +56,7 @@ class Decorrelator(Weigher):
         self,
         *,
         features: str = "rank",
+        n_frequencies: int = 10,
         groups: Any = None,
         pair_weights: Any = None,
         min_ess: float = 0.5,
@@ -66,6 +68,7 @@ class Decorrelator(Weigher):
         verbose: bool | None = None,
     ) -> None:
         self.features = features
+        self.n_frequencies = n_frequencies
         self.groups = groups
         self.pair_weights = pair_weights
         self.min_ess = min_ess
@@ -75,10 +78,6 @@ class Decorrelator(Weigher):
         self.tol = tol
         self.random_state = random_state
         self.verbose = verbose
-
-    def _choose_features(self, linear: AffineMap, ranks: RankMap) -> FeatureMap:
-        check_choice(self.features, "features", ["rank", "linear"])
-        return ranks if self.features == "rank" else linear
 
     def _pair_weights(self, schema: Schema) -> Array:
         columns, sources = schema.columns, schema.sources

@@ -1,0 +1,153 @@
+// With d = x - μ and K = ddᵀ, ‖C‖² = πᵀ(K ∘ K)π and (Cdᵢ) = Σₗ Kᵢₗ πₗ dₗ. What the loss leaves out,
+// the diagonal and the groups' own blocks, lies in a narrow band of C. It is computed diagonal by
+// diagonal and subtracted.
+#include "cpu/wide.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/buffer.hpp"
+#include "cpu/dot.hpp"
+#include "cpu/passes.hpp"
+
+namespace stablefit {
+namespace {
+
+// The greatest distance between two columns of one group.
+Index band_width(const std::int64_t* groups, Index p) {
+  std::unordered_map<std::int64_t, Index> first;
+  Index width = 0;
+  for (Index j = 0; groups && j < p; ++j) {
+    width = std::max(width, j - first.try_emplace(groups[j], j).first->second);
+  }
+  return width;
+}
+
+// Sets d = (x - μ) / unit, row-major, and returns the unit: a power of two near the largest |d|.
+template <class T>
+double centre(Matrix<const T> x, const std::vector<double>& share, T* d) {
+  const Index p = x.columns;
+  const T* origin = x.data + (std::ranges::max_element(share) - share.begin()) * x.row_stride;
+  std::vector<double> mean(p);
+  std::vector<T> reach(p);
+  for (Index i = 0; i < x.rows; ++i) {
+    const T* row = x.data + i * x.row_stride;
+    for (Index j = 0; j < p; ++j) {
+      const T value = d[i * p + j] = row[j * x.column_stride] - origin[j * x.column_stride];
+      mean[j] += share[i] * value;
+      reach[j] = std::max(reach[j], std::abs(value));
+    }
+  }
+  const double largest = std::ranges::max(reach);
+  const double unit = std::isnormal(largest) ? std::ldexp(1.0, std::ilogb(largest)) : 1;
+  for (Index i = 0; i < x.rows; ++i) {
+    for (Index j = 0; j < p; ++j)
+      d[i * p + j] = static_cast<T>((d[i * p + j] - mean[j]) * (1 / unit));
+  }
+  return unit;
+}
+
+// Row o holds C[j, j + o] where the loss leaves that pair out, and 0 elsewhere.
+template <class T>
+std::vector<T> own_band(const T* d, const std::vector<double>& share, const std::int64_t* groups,
+                        Index p, Index width) {
+  std::vector<T> band((width + 1) * p);
+  for (Index o = 0; o <= width; ++o) {
+    T* cov = &band[o * p];
+    for (Index i = 0; i < std::ssize(share); ++i) {
+      const T *row = d + i * p, weight = static_cast<T>(share[i]);
+      for (Index j = 0; j + o < p; ++j) cov[j] += weight * row[j] * row[j + o];
+    }
+    for (Index j = 0; o > 0 && j + o < p; ++j) cov[j] *= groups[j] == groups[j + o];
+  }
+  return band;
+}
+
+// out = (the band as a symmetric matrix) * row.
+template <class T>
+void apply_band(const std::vector<T>& band, const T* row, Index p, T* out) {
+  for (Index j = 0; j < p; ++j) out[j] = band[j] * row[j];
+  for (Index o = 1; o * p < std::ssize(band); ++o) {
+    const T* cov = &band[o * p];
+    for (Index j = 0; j + o < p; ++j) out[j] += cov[j] * row[j + o];
+    for (Index j = 0; j + o < p; ++j) out[j + o] += cov[j] * row[j];
+  }
+}
+
+}  // namespace
+
+template <class T>
+std::vector<double> row_gram(Matrix<const T> x) {
+  const Index n = x.rows;
+  std::vector<double> gram((n + 1) * (n + 1));
+  weighted_moments<T>(transposed(x), nullptr, FeatureMap<T>::identity(n), gram.data());
+  for (Index i = 0; i < n; ++i) std::copy_n(&gram[(i + 1) * (n + 1) + 1], n, &gram[i * n]);
+  gram.resize(n * n);
+  return gram;
+}
+
+template <class T>
+std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pairs pairs,
+                                         T* grad_w, T* grad_x) {
+  const Index n = x.rows, p = x.columns;
+  if (pairs.weights || p < 64 || 4 * p < 5 * n) return {};
+  const Index width = band_width(pairs.groups, p);
+  if (32 * width > p) return {};
+
+  const double total = std::accumulate(weights, weights + n, 0.0);
+  std::vector<double> share(n);
+  for (Index i = 0; i < n; ++i) share[i] = weights[i] / total;
+  const Buffer<T> d(n * p);
+  const double unit = centre(x, share, d.data());
+  const Matrix<const T> centred{d.data(), n, p, p, 1};
+  const std::vector<double> gram = row_gram(centred);
+  const std::vector<T> band = own_band(d.data(), share, pairs.groups, p, width);
+
+  std::vector<double> forms(n);  // dᵢᵀGdᵢ
+  std::vector<T> own(p);
+  double loss = 0, whole = 0, largest_form = 0, largest_whole = 0;
+  for (Index i = 0; i < n; ++i) {
+    double form = 0;
+    for (Index l = 0; l < n; ++l) form += share[l] * gram[i * n + l] * gram[i * n + l];
+    apply_band(band, d.data() + i * p, p, own.data());
+    forms[i] = form - dot(own.data(), d.data() + i * p, p);
+    whole += share[i] * form;
+    loss += share[i] * forms[i];
+    largest_whole = std::max(largest_whole, form);
+  }
+  for (double form : forms) largest_form = std::max(largest_form, std::abs(form - loss));
+  // A few columns far larger than the rest would leave the differences with too few digits.
+  const double tolerated = sizeof(T) == 4 ? 30 : 1e4;
+  if (!(whole < tolerated * loss && largest_whole < tolerated * largest_form)) return {};
+
+  const double square = unit * unit;
+  for (Index i = 0; grad_w && i < n; ++i) {
+    grad_w[i] = static_cast<T>(2 * (forms[i] - loss) / total * square * square);
+  }
+  if (grad_x) {
+    std::vector<T> matrix(n * (n + 1));
+    for (Index i = 0; i < n; ++i) {
+      for (Index l = 0; l < n; ++l)
+        matrix[i * (n + 1) + l + 1] = static_cast<T>(gram[i * n + l] * share[l]);
+    }
+    row_products<T>(transposed(centred), nullptr, FeatureMap<T>::identity(n), matrix.data(),
+                    {grad_x, p, n, 1, p});
+    for (Index i = 0; i < n; ++i) {
+      apply_band(band, d.data() + i * p, p, own.data());
+      const double factor = 4 * share[i] * square * unit;
+      T* row = grad_x + i * p;
+      for (Index j = 0; j < p; ++j) row[j] = static_cast<T>((row[j] - own[j]) * factor);
+    }
+  }
+  return loss * square * square;
+}
+
+#define STABLEFIT_INSTANTIATE(T)                          \
+  template std::vector<double> row_gram(Matrix<const T>); \
+  template std::optional<double> wide_decorrelation(Matrix<const T>, const T*, Pairs, T*, T*);
+STABLEFIT_INSTANTIATE(float)
+STABLEFIT_INSTANTIATE(double)
+
+}  // namespace stablefit

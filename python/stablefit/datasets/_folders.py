@@ -1,0 +1,134 @@
+"""Image folders in which each image has a class and a context."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stablefit._extras import require
+from stablefit._validation import Array, check_choice
+
+_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_VLCS_PARTS = {"crossval", "full", "test", "train"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageFolder:
+    """A data set of (image, label, context) triples, which a torch DataLoader accepts.
+
+    Attributes
+    ----------
+    paths, labels, contexts : ndarray of shape (n_images,)
+        Labels and contexts are positions in `class_names` and `context_names`.
+    class_names, context_names : list of str
+    transform : callable
+        Applied to each RGB ``PIL.Image`` as it is read.
+    """
+
+    paths: Array
+    labels: Array
+    contexts: Array
+    class_names: list[str]
+    context_names: list[str]
+    transform: Callable[[Any], Any]
+
+    def subset(self, rows: ArrayLike, *, transform: Any = None) -> "ImageFolder":
+        """The images at `rows`, such as one side of a split, with another transform if given."""
+        at = np.asarray(rows)
+        chosen = {name: getattr(self, name)[at] for name in ("paths", "labels", "contexts")}
+        return replace(self, transform=transform or self.transform, **chosen)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, row: int) -> tuple[Any, int, int]:
+        from PIL import Image
+
+        path = self.paths[row]
+        try:
+            with Image.open(path) as file:
+                image = file.convert("RGB")
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise ValueError(f"Cannot read the image {path}: {error}") from None
+        return self.transform(image), int(self.labels[row]), int(self.contexts[row])
+
+    def __repr__(self) -> str:
+        return (
+            f"ImageFolder({len(self):,} images, {len(self.class_names)} classes, "
+            f"{len(self.context_names)} contexts)"
+        )
+
+
+def load_image_folder(
+    root: str | os.PathLike[str], *, layout: str = "nico", transform: Any = None
+) -> ImageFolder:
+    """List the images of NICO, PACS or VLCS, or of any folder laid out like one of them.
+
+    Parameters
+    ----------
+    root : path
+        Folders above those of the layout, such as NICO's ``Animal`` or PACS's ``kfold``, are
+        walked through. Hidden files and files that are not images are skipped.
+    layout : {"nico", "pacs", "vlcs"}, default="nico"
+        "nico" is ``class/context/image``, and "pacs" ``domain/class/image``. "vlcs" is the same as
+        "pacs", or has ``train``, ``crossval``, ``test`` and ``full`` between domain and class.
+        ``full`` repeats the first two, and is read only where ``train`` is absent.
+    transform : callable, optional
+        Applied to each RGB ``PIL.Image``. By default it is resized to 224 × 224 and returned as a
+        float32 array of shape (3, 224, 224), from 0 to 1.
+
+    Returns
+    -------
+    ImageFolder
+        A domain counts as a context. Images are sorted by path, and read when they are asked for.
+    """
+    require("PIL", "images", "load_image_folder")
+    check_choice(layout, "layout", ["nico", "pacs", "vlcs"])
+    top = Path(root).expanduser()
+    if not top.is_dir():
+        raise ValueError(f"root is not a folder: {top}")
+    found, depths = [], {}
+    for path in _images(top):
+        folders = path.relative_to(top).parts[:-1]
+        if layout == "vlcs" and len(folders) > 2 and folders[-2] in _VLCS_PARTS:
+            if folders[-2] == "full" and (path.parents[2] / "train").is_dir():
+                continue
+            folders = (*folders[:-2], folders[-1])
+        if len(folders) < 2:
+            raise ValueError(f"{path} is not two folders below root, as layout={layout!r} needs.")
+        depths[len(folders)] = path
+        found.append((str(path), *(folders[-2:] if layout == "nico" else folders[:-3:-1])))
+    if not found:
+        raise ValueError(f"There are no images under {top}.")
+    if len(depths) > 1:
+        first, second, *_ = depths.values()
+        raise ValueError(f"{first} and {second} lie at different depths, so a class is unclear.")
+    paths, classes, contexts = np.array(found, dtype=object).T
+    class_names, labels = np.unique(classes, return_inverse=True)
+    context_names, codes = np.unique(contexts, return_inverse=True)
+    return ImageFolder(
+        paths, labels, codes, class_names.tolist(), context_names.tolist(), transform or _to_array
+    )
+
+
+def _images(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Follows links, except those that lead back up."""
+    if folder.resolve() in above:
+        return []
+    images = []
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith((".", "__MACOSX")):
+            continue
+        if entry.is_dir():
+            images += _images(entry, above | {folder.resolve()})
+        elif entry.suffix.lower() in _SUFFIXES:
+            images.append(entry)
+    return images
+
+
+def _to_array(image: Any) -> Array:
+    return np.asarray(image.resize((224, 224)), dtype=np.float32).transpose(2, 0, 1) / 255

@@ -1,0 +1,191 @@
+"""The NICO and StableNet splits. Each returns disjoint, sorted (train, test) rows."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stablefit._validation import Array, check_number, label_codes
+
+Split = tuple[Array, Array]
+Cells = dict[Any, Array]  # one class's rows in each of its contexts, shuffled
+
+
+def split_proportional(
+    labels: ArrayLike,
+    contexts: ArrayLike,
+    *,
+    ratio: float = 5,
+    test_ratio: float = 1,
+    test_size: float = 0.3,
+    random_state: Any = None,
+) -> Split:
+    """NICO's proportional bias: each class has a dominant context, drawn at random.
+
+    Within a class, that context has exactly `ratio` times as many training rows as each other one,
+    and `test_ratio` times as many test rows. `test_size` of each context is set aside first. Each
+    side is as large as its ratio allows, and the remaining rows go unused.
+    """
+    rng = np.random.default_rng(random_state)
+    train, test = [], []
+    for label, cells in _cells(labels, contexts, rng).items():
+        dominant = list(cells)[rng.integers(len(cells))]
+        kept, held = _hold_out(cells, test_size)
+        train += _at_ratio(kept, dominant, ratio, "ratio", label)
+        test += _at_ratio(held, dominant, test_ratio, "test_ratio", label)
+    return _finish(train, test)
+
+
+def split_compositional(
+    labels: ArrayLike,
+    contexts: ArrayLike,
+    *,
+    n_contexts: int = 3,
+    test_size: float = 0.3,
+    random_state: Any = None,
+) -> Split:
+    """NICO's compositional bias: each class trains on `n_contexts` of its contexts.
+
+    They are drawn at random. The test rows are `test_size` of every context.
+    """
+    check_number(n_contexts, "n_contexts", 1, integer=True)
+    rng = np.random.default_rng(random_state)
+    train, test = [], []
+    for label, cells in _cells(labels, contexts, rng).items():
+        if len(cells) < n_contexts:
+            raise ValueError(f"n_contexts is {n_contexts}, but class {label!r} has {len(cells)}.")
+        kept, held = (list(side.values()) for side in _hold_out(cells, test_size))
+        train += [kept[i] for i in rng.permutation(len(kept))[:n_contexts]]
+        test += held
+    return _finish(train, test)
+
+
+def split_adversarial(
+    labels: ArrayLike,
+    contexts: ArrayLike,
+    *,
+    positive: Any,
+    context: Any,
+    test_size: float = 0.3,
+    random_state: Any = None,
+) -> Split:
+    """NICO's adversarial bias: `context` changes sides.
+
+    In training it appears only outside the class `positive`, and in the test only inside it. Other
+    contexts give `test_size` of their rows to the test.
+    """
+    classes = _cells(labels, contexts, np.random.default_rng(random_state))
+    holders = [label for label, cells in classes.items() if context in cells]
+    if positive not in holders or len(holders) < 2:
+        raise ValueError(
+            f"context={context!r} must occur in the class positive={positive!r} and in another; "
+            f"it occurs in {holders}."
+        )
+    train: list[Array] = []
+    test: list[Array] = []
+    for label, cells in classes.items():
+        if context in cells:
+            (test if label == positive else train).append(cells.pop(context))
+        kept, held = _hold_out(cells, test_size)
+        train += kept.values()
+        test += held.values()
+    return _finish(train, test)
+
+
+def split_unbalanced(
+    labels: ArrayLike,
+    contexts: ArrayLike,
+    *,
+    target: Any,
+    dominant: Any = None,
+    ratio: float = 5,
+    random_state: Any = None,
+) -> Split:
+    """StableNet's unbalanced split: the domain `target` is the test, and the others are uneven.
+
+    In every class the source `dominant`, drawn at random by default, has exactly `ratio` times as
+    many training rows as each other source: 5:1:1 on four domains.
+    """
+    rng = np.random.default_rng(random_state)
+    domains = label_codes(contexts, "contexts")[0].tolist()
+    sources = [domain for domain in domains if domain != target]
+    if not sources or target not in domains:
+        raise ValueError(f"target must be one of two or more domains, {domains}; got {target!r}.")
+    dominant = sources[rng.integers(len(sources))] if dominant is None else dominant
+    if dominant not in sources:
+        raise ValueError(f"dominant must be one of the sources, {sources}; got {dominant!r}.")
+    train, test = [], []
+    for label, cells in _cells(labels, contexts, rng).items():
+        test += [cells.pop(target)] if target in cells else []
+        train += _at_ratio(cells, dominant, ratio, "ratio", label)
+    return _finish(train, test)
+
+
+def split_flexible(
+    labels: ArrayLike, contexts: ArrayLike, *, ratio: float = 5, random_state: Any = None
+) -> Split:
+    """StableNet's flexible split: as `split_unbalanced`, but drawn for each class separately.
+
+    Each class has its own target and dominant source.
+    """
+    rng = np.random.default_rng(random_state)
+    train, test = [], []
+    for label, cells in _cells(labels, contexts, rng).items():
+        if len(cells) < 2:
+            raise ValueError(f"Class {label!r} has one context, and needs a source and a target.")
+        target, dominant = [list(cells)[i] for i in rng.permutation(len(cells))[:2]]
+        test.append(cells.pop(target))
+        train += _at_ratio(cells, dominant, ratio, "ratio", label)
+    return _finish(train, test)
+
+
+def _cells(labels: ArrayLike, contexts: ArrayLike, rng: np.random.Generator) -> dict[Any, Cells]:
+    (classes, in_class), (places, in_place) = (
+        label_codes(labels, "labels"),
+        label_codes(contexts, "contexts"),
+    )
+    if len(in_class) != len(in_place):
+        raise ValueError(f"labels has {len(in_class)} rows, but contexts has {len(in_place)}.")
+    order = np.lexsort((rng.random(len(in_class)), in_place, in_class))
+    starts = np.flatnonzero(np.diff(in_class[order] * len(places) + in_place[order])) + 1
+    result: dict[Any, Cells] = {}
+    for rows in np.split(order, starts):
+        result.setdefault(classes.item(in_class[rows[0]]), {})[places.item(in_place[rows[0]])] = (
+            rows
+        )
+    return result
+
+
+def _hold_out(cells: Cells, test_size: float) -> tuple[Cells, Cells]:
+    check_number(test_size, "test_size", 0, 1)
+    counts = {context: round(test_size * len(rows)) for context, rows in cells.items()}
+    return (
+        {context: cells[context][count:] for context, count in counts.items()},
+        {context: cells[context][:count] for context, count in counts.items()},
+    )
+
+
+def _at_ratio(cells: Cells, dominant: Any, ratio: float, name: str, label: Any) -> list[Array]:
+    check_number(ratio, name, 0.01, 10_000)
+    major, minor = Fraction(float(ratio)).limit_denominator(100).as_integer_ratio()
+    if list(cells) == [dominant]:
+        return [cells[dominant]]
+    parts = dict.fromkeys(cells, minor) | {dominant: major}
+    sizes = {context: len(cells.get(context, ())) for context in parts}
+    scarce = min(parts, key=lambda context: sizes[context] // parts[context])
+    unit = sizes[scarce] // parts[scarce]
+    if unit == 0:
+        raise ValueError(
+            f"Class {label!r} has {sizes[scarce]} rows to draw on in context {scarce!r}, and "
+            f"{name}={ratio} needs {parts[scarce]}."
+        )
+    return [rows[: unit * parts[context]] for context, rows in cells.items()]
+
+
+def _finish(train: Iterable[Array], test: Iterable[Array]) -> Split:
+    first, second = (np.sort(np.concatenate(list(side))) for side in (train, test))
+    if len(first) == 0 or len(second) == 0:
+        raise ValueError("One side of the split is empty; change test_size.")
+    return first, second

@@ -1,0 +1,12 @@
+"""Stable learning for PyTorch: differentiable ops, StableNet's weigher, and a trainer."""
+
+from stablefit._extras import require as _require
+
+_require("torch", "torch", "stablefit.torch")
+
+from stablefit.torch._ops import decorrelation_loss, rff
+from stablefit.torch._saliency import saliency
+from stablefit.torch._trainer import StableNetTrainer
+from stablefit.torch._weigher import StableNetWeigher
+
+__all__ = ["StableNetTrainer", "StableNetWeigher", "decorrelation_loss", "rff", "saliency"]

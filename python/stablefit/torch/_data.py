@@ -1,0 +1,120 @@
+"""Batches that know which rows of the data set they hold."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+
+class Batch(NamedTuple):
+    rows: Tensor | None  # None for a stream
+    inputs: Any
+    second: Any
+    environments: Any
+
+    @property
+    def targets(self) -> Tensor:
+        if not isinstance(self.second, Tensor):
+            raise ValueError("data must give (input, target) pairs, with numbers as the targets.")
+        return self.second
+
+
+@dataclass
+class _Numbered(Dataset[Any]):
+    dataset: Any
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, row: int) -> tuple[int, Any]:
+        return row, self.dataset[row]
+
+
+@dataclass
+class _CollateNumbered:
+    collate: Callable[[Any], Any]
+
+    def __call__(self, items: Sequence[tuple[int, Any]]) -> tuple[Tensor, Any]:
+        return torch.tensor([row for row, _ in items]), self.collate([item for _, item in items])
+
+
+class Batches:
+    """A Dataset or a DataLoader. A loader's sampler, collation and workers are kept."""
+
+    def __init__(self, data: Any, batch_size: int, device: torch.device) -> None:
+        dataset = data.dataset if isinstance(data, DataLoader) else data
+        stream = isinstance(dataset, IterableDataset)
+        indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+        if isinstance(dataset, tuple | dict | str) or not (stream or indexed):
+            raise ValueError(
+                f"data must be a Dataset or a DataLoader; got {type(data).__name__}. "
+                "Wrap tensors in a TensorDataset."
+            )
+        if not stream and len(dataset) == 0:  # type: ignore[arg-type]
+            raise ValueError("data has no rows.")
+        self._is_loader = isinstance(data, DataLoader)
+        if not self._is_loader:
+            # Batch normalisation cannot train on a last batch of one row.
+            lone = not stream and len(data) > batch_size and len(data) % batch_size == 1
+            data = DataLoader(data, batch_size, shuffle=not stream, drop_last=lone)
+        self._loader, self._batch_size, self._device = data, data.batch_size or batch_size, device
+        self.n_rows = None if stream or data.batch_sampler is None else len(data.dataset)
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        """The loader's own sources of randomness, which a checkpoint must hold."""
+        loader = self._loader
+        owners = loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None)
+        found = (getattr(owner, "generator", None) for owner in owners)
+        return [generator for generator in found if isinstance(generator, torch.Generator)]
+
+    @property
+    def count(self) -> int | None:
+        return None if self.n_rows is None else len(self._loader)
+
+    def epoch(self, number: int) -> Iterator[Batch]:
+        """The batches to train on."""
+        loader = self._loader
+        for sampler in (loader.sampler, loader.batch_sampler):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(number)
+        return self._walk(batch_sampler=loader.batch_sampler, generator=loader.generator)
+
+    def in_order(self) -> Iterator[Batch]:
+        """Every row of the data set once."""
+        return self._walk(batch_size=self._batch_size, generator=torch.Generator())
+
+    def as_given(self) -> Iterator[Batch]:
+        """The rows that a loader's sampler chooses, or all the rows of a data set."""
+        if self._is_loader:
+            return (self._batch(None, items) for items in self._loader)
+        return self.in_order()
+
+    def _walk(self, **sampling: Any) -> Iterator[Batch]:
+        loader = self._loader
+        if self.n_rows is None:
+            return (self._batch(None, items) for items in loader)
+        kept = ["num_workers", "pin_memory", "timeout", "worker_init_fn", "prefetch_factor"]
+        numbered = DataLoader(
+            _Numbered(loader.dataset),
+            collate_fn=_CollateNumbered(loader.collate_fn),
+            multiprocessing_context=loader.multiprocessing_context,
+            **{name: getattr(loader, name) for name in kept},
+            **sampling,
+        )
+        return (self._batch(rows, items) for rows, items in numbered)
+
+    def _batch(self, rows: Tensor | None, items: Any) -> Batch:
+        parts: list[Any] = list(items) if isinstance(items, list | tuple) else [items]
+        inputs, targets, environments = [*parts, None, None][:3]
+        return Batch(rows, self._move(inputs), self._move(targets), environments)
+
+    def _move(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._move(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._move(item) for item in value]
+        return value.to(self._device) if hasattr(value, "to") else value

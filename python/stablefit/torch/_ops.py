@@ -1,0 +1,186 @@
+"""The kernels as PyTorch custom ops. CPU tensors are shared with NumPy, not copied."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stablefit import _native, kernels
+from stablefit._validation import Array, check_spectrum_shapes, label_numbers
+from stablefit.torch import _plain
+
+
+def decorrelation_loss(x: Tensor, w: Tensor, *, groups: Any = None) -> Tensor:
+    """Sum of the squared weighted covariances between columns, differentiable in `x` and `w`.
+
+    Parameters
+    ----------
+    x : Tensor of shape (n, p)
+    w : Tensor of shape (n,)
+        Non-negative, and not all zero.
+    groups : sequence or Tensor of length p, optional
+        One label for each column. Pairs with the same label are left out.
+
+    Returns
+    -------
+    Tensor of shape ()
+        Float64 if `x` is, and otherwise float32, under autocast too.
+    """
+    x, w = _prepare(x=x, w=w)
+    if w.shape != x.shape[:1]:
+        raise ValueError(f"w must have shape ({x.shape[0]},); got {tuple(w.shape)}.")
+    labels = None if groups is None else _group_labels(groups, x)
+    if not _has_kernels(x):
+        return _plain.decorrelation_loss(x, w, labels)
+    record = torch.is_grad_enabled()
+    return _loss(x, w, labels, record and x.requires_grad, record and w.requires_grad)[0]
+
+
+def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    """Random Fourier features, differentiable in all three arguments.
+
+    Parameters
+    ----------
+    x : Tensor of shape (n, p)
+    frequencies, phases : Tensor of shape (p, k)
+
+    Returns
+    -------
+    Tensor of shape (n, p * k)
+        Column ``j * k + m`` is √2 cos(ω[j, m] x[:, j] + φ[j, m]). Float64 if `x` is, and otherwise
+        float32, under autocast too.
+    """
+    x, frequencies, phases = _prepare(x=x, frequencies=frequencies, phases=phases)
+    check_spectrum_shapes(x.shape[1], frequencies.shape, phases.shape)
+    return (_rff if _has_kernels(x) else _plain.rff)(x, frequencies, phases)
+
+
+def check_tensor(value: Any, name: str) -> None:
+    if not isinstance(value, Tensor):
+        raise ValueError(f"{name} must be a Tensor; got {type(value).__name__}.")
+    if value.is_complex() or value.layout != torch.strided:
+        raise ValueError(f"{name} must be dense and real; got {value.layout}, {value.dtype}.")
+
+
+def _has_kernels(x: Tensor) -> bool:
+    return x.device.type == "cpu"
+
+
+def _prepare(**tensors: Tensor) -> list[Tensor]:
+    """Check the arguments, and bring them to x's precision, which is float32 at least."""
+    x = tensors["x"]
+    for name, tensor in tensors.items():
+        check_tensor(tensor, name)
+        if tensor.device != x.device:
+            raise ValueError(f"{name} is on {tensor.device}, but x is on {x.device}.")
+    if x.ndim != 2 or x.numel() == 0:
+        raise ValueError(f"x must be a matrix that is not empty; got shape {tuple(x.shape)}.")
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return [tensor.to(dtype) for tensor in tensors.values()]
+
+
+def _group_labels(groups: Any, x: Tensor) -> Tensor:
+    if isinstance(groups, np.ndarray) and torch.compiler.is_compiling():
+        groups = torch.from_numpy(groups)
+    if not isinstance(groups, Tensor):
+        return torch.tensor(label_numbers(groups, x.shape[1]), device=x.device)
+    if groups.shape != x.shape[1:]:
+        raise ValueError(f"groups must have shape ({x.shape[1]},); got {tuple(groups.shape)}.")
+    return groups.to(x.device)
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
+
+
+@torch.library.custom_op("stablefit::decorrelation_loss", mutates_args=(), device_types="cpu")
+def _loss(
+    x: Tensor, w: Tensor, groups: Tensor | None, want_x: bool, want_w: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss, with the gradients that backward will need: they share its covariance."""
+    labels = None if groups is None else _array(groups)
+    value, in_w, in_x = kernels._decorrelation(
+        _array(x), _array(w), labels, None, grad_w=want_w, grad_x=want_x
+    )
+    if value > torch.finfo(x.dtype).max:
+        raise ValueError(f"The loss overflows {x.dtype}; rescale x.")
+    return (
+        x.new_tensor(value),
+        torch.from_numpy(in_x) if want_x else x.new_empty(0),
+        torch.from_numpy(in_w) if want_w else x.new_empty(0),
+    )
+
+
+@_loss.register_fake
+def _(
+    x: Tensor, w: Tensor, groups: Tensor | None, want_x: bool, want_w: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    in_x, in_w = x.new_empty(x.shape if want_x else 0), x.new_empty(w.shape if want_w else 0)
+    return x.new_empty(()), in_x, in_w
+
+
+def _save_loss(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*inputs[:3], *output[1:])
+
+
+def _loss_backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    x, w, groups, *saved = ctx.saved_tensors
+    gradients: list[Tensor | None] = [None, None]
+    if upstream is not None and torch.is_grad_enabled():
+        gradients = _traced(lambda x, w: _plain.decorrelation_loss(x, w, groups), [x, w], upstream)
+    elif upstream is not None:
+        gradients = [upstream * gradient if gradient.numel() else None for gradient in saved]
+    return *gradients, None, None, None
+
+
+_loss.register_autograd(_loss_backward, setup_context=_save_loss)
+
+
+@torch.library.custom_op("stablefit::rff", mutates_args=(), device_types="cpu")
+def _rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return torch.from_numpy(kernels.rff(_array(x), _array(frequencies), _array(phases)))
+
+
+@_rff.register_fake
+def _(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], frequencies.numel())
+
+
+@torch.library.custom_op("stablefit::rff_grad", mutates_args=(), device_types="cpu")
+def _rff_grad(
+    x: Tensor, frequencies: Tensor, phases: Tensor, upstream: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    # Unchecked: a gradient scaler sends infinities on purpose, and must see them come out.
+    in_x, in_frequencies, in_phases = _native.rff_grad(
+        *map(_array, (x, frequencies, phases, upstream))
+    )
+    return torch.from_numpy(in_x), torch.from_numpy(in_frequencies), torch.from_numpy(in_phases)
+
+
+@_rff_grad.register_fake
+def _(
+    x: Tensor, frequencies: Tensor, phases: Tensor, upstream: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return x.new_empty(x.shape), x.new_empty(frequencies.shape), x.new_empty(phases.shape)
+
+
+def _rff_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled():
+        return tuple(_traced(_plain.rff, ctx.saved_tensors, upstream))
+    return _rff_grad(*ctx.saved_tensors, upstream)
+
+
+_rff.register_autograd(
+    _rff_backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+)
+
+
+def _traced(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again, for a backward pass with create_graph."""
+    return list(torch.func.vjp(function, *inputs)[1](upstream))

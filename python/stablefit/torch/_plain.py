@@ -1,0 +1,28 @@
+"""The ops' maths in plain torch: for devices without our kernels, and for second derivatives."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    if device.type == "meta":
+        return nullcontext()
+    return torch.autocast(device.type, enabled=False)
+
+
+def decorrelation_loss(x: Tensor, w: Tensor, groups: Tensor | None) -> Tensor:
+    labels = torch.arange(x.shape[1], device=x.device) if groups is None else groups
+    with _full_precision(x.device):
+        share = w / w.sum()
+        shifted = x - (share @ x).detach()  # centring twice keeps a column such as 1e6 ± 1 exact
+        centred = shifted - share @ shifted
+        cov = (centred * share[:, None]).T @ centred
+        return (cov * (labels != labels[:, None])).square().sum()
+
+
+def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return math.sqrt(2) * torch.addcmul(phases, x[:, :, None], frequencies).cos().flatten(1)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stablefit.torch._modes import evaluating
+from stablefit.torch._ops import check_tensor
+
+
+def saliency(model: nn.Module, inputs: Tensor, *, target: Any = None) -> Tensor:
+    """How strongly each pixel moves a class's score: the size of the score's gradient.
+
+    The model is run in eval mode. Its modes and its parameters' gradients are left as they were.
+
+    Parameters
+    ----------
+    model : Module
+        From inputs to scores of shape (batch, classes), or (batch,) for regression.
+    inputs : Tensor
+        Images of shape (batch, channels, height, width), or any other batch.
+    target : int or Tensor of shape (batch,), optional
+        The class to explain. By default, the predicted one.
+
+    Returns
+    -------
+    Tensor
+        For images, (batch, height, width): the largest value over the channels. Otherwise, the
+        shape of `inputs`.
+    """
+    check_tensor(inputs, "inputs")
+    if not inputs.is_floating_point() or not inputs.isfinite().all():
+        raise ValueError("inputs must be floating-point numbers, with no NaN or infinity.")
+    with evaluating(model), torch.inference_mode(False), torch.enable_grad():
+        leaf = inputs.detach().clone().requires_grad_()
+        scores = model(leaf.clone()).reshape(len(leaf), -1)  # the model may work in place
+        classes = scores.argmax(dim=1) if target is None else torch.as_tensor(target).clone()
+        valid = classes.shape in [(), (len(leaf),)] and not classes.is_floating_point()
+        if not valid or classes.min() < 0 or classes.max() >= scores.shape[1]:
+            raise ValueError(
+                f"target must be a class from 0 to {scores.shape[1] - 1}, or one for each input."
+            )
+        chosen = scores.gather(1, classes.to(scores.device).long().expand(len(leaf))[:, None])
+        size = torch.autograd.grad(chosen.sum(), leaf)[0].abs()
+    return size.amax(dim=1) if size.ndim == 4 else size

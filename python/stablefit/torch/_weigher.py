@@ -1,0 +1,194 @@
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from stablefit import _native
+from stablefit._validation import (
+    Array,
+    check_choice,
+    check_finite,
+    check_number,
+    check_weight_limits,
+)
+from stablefit.torch._ops import check_tensor
+
+_MAX_VALUES = 1 << 29
+_MAX_SIDE = 16_384
+
+
+class StableNetWeigher(nn.Module):
+    """Weights for a batch, under which its features are closer to independent.
+
+    ::
+
+        features = backbone(x)
+        losses = cross_entropy(head(features), y, reduction="none")
+        (weigher(features) * losses).mean().backward()
+
+    Each call draws new Fourier features, and weighs the batch together with a memory of earlier
+    ones. In eval mode the call changes no state. The whole state is in ``state_dict``.
+
+    Parameters
+    ----------
+    n_features : int
+    n_frequencies : int, default=5
+        Fourier features for each input feature.
+    frequency_scale : float, default=0.5
+        The standard deviation of the frequencies. Inputs are standardised first. Higher values see
+        finer dependence, and need larger batches to tell it from noise.
+    memory : {"average", "queue", "none"}, default="average"
+        The paper's moving average of past rows and weights, or the latest rows themselves.
+    memory_size : int, default=128
+        In rows. It need not match the batch size.
+    momentum : float, default=0.9
+        The share of the moving average that each update keeps.
+    min_ess : float, default=0.3
+        The floor on a batch's effective sample size, as a fraction. 1 gives uniform weights.
+    min_weight : float, default=0.01
+    max_weight : float, optional
+    max_iter : int, default=30
+        Steps of the solver for each batch. The limits hold after any number.
+    random_state : int, optional
+        By default a seed is drawn from torch's generator.
+
+    Attributes
+    ----------
+    ess_ : float
+        The last batch's effective sample size, as a fraction.
+    dependence_before_, dependence_ : float
+        Without and with its weights: the mean square of the standardised Fourier features' means
+        and of their products between inputs, over the batch and the memory.
+    """
+
+    memory_features: Tensor
+    memory_weights: Tensor
+    memory_variance: Tensor
+    seed: Tensor
+    steps: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        *,
+        n_frequencies: int = 5,
+        frequency_scale: float = 0.5,
+        memory: str = "average",
+        memory_size: int = 128,
+        momentum: float = 0.9,
+        min_ess: float = 0.3,
+        min_weight: float = 0.01,
+        max_weight: float | None = None,
+        max_iter: int = 30,
+        random_state: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_number(n_features, "n_features", 1, _MAX_SIDE, integer=True)
+        check_number(n_frequencies, "n_frequencies", 1, 256, integer=True)
+        check_number(frequency_scale, "frequency_scale", 0.001, 1000)
+        check_choice(memory, "memory", ["average", "queue", "none"])
+        check_number(memory_size, "memory_size", 0, _MAX_SIDE, integer=True)
+        check_number(momentum, "momentum", 0, 1)
+        check_weight_limits(min_ess, min_weight, max_weight)
+        check_number(max_iter, "max_iter", 1, 10**6, integer=True)
+        if random_state is None:
+            random_state = int(torch.randint(2**62, (), device="cpu"))
+        check_number(random_state, "random_state", 0, 2**63 - 1, integer=True)
+        self.n_features, self.n_frequencies = n_features, n_frequencies
+        self.frequency_scale, self.max_iter = frequency_scale, max_iter
+        self.memory, self.momentum = memory, momentum
+        self.min_ess, self.min_weight, self.max_weight = min_ess, min_weight, max_weight
+        self.ess_, self.dependence_before_, self.dependence_ = 1.0, 0.0, 0.0
+
+        size = 0 if memory == "none" else memory_size
+        self.register_buffer("memory_features", torch.zeros(size, n_features))
+        self.register_buffer("memory_weights", torch.zeros(size))
+        # The share of one row's variance that a slot has kept through averaging. 0 while empty.
+        self.register_buffer("memory_variance", torch.zeros(size))
+        self.register_buffer("seed", torch.tensor(random_state))
+        self.register_buffer("steps", torch.tensor(0))
+
+    @torch.compiler.disable
+    def forward(self, features: Tensor) -> Tensor:
+        """From (batch, n_features), detached weights of shape (batch,) and mean 1.
+
+        They are on the features' device, in float64 for float64 and otherwise in float32.
+        """
+        batch = self._check(features)
+        dtype = torch.promote_types(features.dtype, torch.float32)
+        past, past_weights = self._recall(dtype)
+        rng = np.random.default_rng([int(self.seed), int(self.steps)])
+        shape = (self.n_features, self.n_frequencies)
+        solved, self.dependence_before_, self.dependence_ = _native.weigh_batch(
+            np.concatenate([batch, past]),
+            past_weights,
+            self.frequency_scale * rng.standard_normal(shape),
+            rng.uniform(0, 2 * np.pi, shape),
+            *check_weight_limits(self.min_ess, self.min_weight, self.max_weight),
+            self.max_iter,
+        )
+        self.ess_ = float(1 / np.square(solved).mean())
+        weights = torch.from_numpy(solved).to(dtype).to(features.device)
+        if self.training:
+            self._remember(features.detach(), weights)
+            self.steps += 1
+        return weights
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.n_features}, n_frequencies={self.n_frequencies}, memory={self.memory!r}, "
+            f"min_ess={self.min_ess}; last ESS {self.ess_:.3f}, "
+            f"dependence {self.dependence_before_:.3g} -> {self.dependence_:.3g}"
+        )
+
+    def _check(self, features: Tensor) -> Array:
+        check_tensor(features, "features")
+        if features.ndim != 2 or features.shape[1] != self.n_features or len(features) == 0:
+            raise ValueError(
+                f"features must have shape (batch, {self.n_features}), with at least one row; "
+                f"got {tuple(features.shape)}. Pool or flatten feature maps first."
+            )
+        rows, width = len(features) + len(self.memory_weights), self.n_features * self.n_frequencies
+        if rows * width > _MAX_VALUES or min(rows, width) > _MAX_SIDE:
+            raise ValueError(
+                f"{rows:,} rows of {width:,} Fourier features are too many: the limits are "
+                f"{_MAX_VALUES:,} values, and {_MAX_SIDE:,} on the shorter side. "
+                "Lower n_frequencies or the batch size."
+            )
+        batch = _array(features, torch.promote_types(features.dtype, torch.float32))
+        limit = min(torch.finfo(self.memory_features.dtype).max, 1e30)
+        if not -limit <= float(batch.min()) <= float(batch.max()) <= limit:
+            check_finite(batch, name="features")
+            raise ValueError(
+                f"features has values beyond ±{limit:g}, which the memory cannot hold."
+            )
+        return batch
+
+    def _recall(self, dtype: torch.dtype) -> tuple[Array, Array]:
+        """The filled slots, spread out again to the variance that averaging took from them."""
+        variance = _array(self.memory_variance, dtype)
+        count = np.count_nonzero(variance)
+        rows = _array(self.memory_features[:count], dtype)
+        if count and self.memory == "average":
+            mean = rows[0] + (rows - rows[0]).mean(axis=0)  # exact for a dead feature
+            rows = mean + (rows - mean) / np.sqrt(variance[:count, None])
+        return rows, _array(self.memory_weights[:count], torch.float64)
+
+    def _remember(self, features: Tensor, weights: Tensor) -> None:
+        count = min(len(features), len(self.memory_weights))
+        buffers = self.memory_features, self.memory_weights, self.memory_variance
+        if self.memory == "queue":
+            for buffer in buffers:
+                buffer.copy_(buffer.roll(count, dims=0))
+        stored, stored_weights, variance = (buffer[:count] for buffer in buffers)
+        new = torch.ones_like(variance)
+        if self.memory == "average":
+            new[variance > 0] = 1 - self.momentum
+        stored.lerp_(features[:count].to(stored), new[:, None])
+        stored_weights.lerp_(weights[:count].to(stored_weights), new)
+        variance.copy_((1 - new) ** 2 * variance + new**2)
+
+
+def _array(tensor: Tensor, dtype: torch.dtype) -> Any:
+    return tensor.detach().cpu().to(dtype).numpy(force=True)

@@ -1,0 +1,51 @@
+import pytest
+from PIL import Image
+
+from stablefit.datasets import load_image_folder
+
+
+def write(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (5, 4), 255).save(root / name, "PNG")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"),
+    [
+        ("nico", ["Animal/dog/art/1.jpg", "Vehicle/bus/on road/1.JPEG"]),
+        ("pacs", ["kfold/art/dog/1.png", "kfold/on road/bus/1.jpg"]),
+        ("vlcs", ["art/dog/1.jpg", "on road/bus/1.jpg"]),
+        ("vlcs", ["art/train/dog/1.jpg", "art/full/dog/1.jpg", "on road/full/bus/1.jpg"]),
+    ],
+)
+def test_layouts(tmp_path, layout, names):
+    write(tmp_path, *names, "__MACOSX/a/b/1.jpg", "a/b/._1.jpg", "notes.txt")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    images = load_image_folder(tmp_path, layout=layout)
+    assert (images.class_names, images.context_names) == (["bus", "dog"], ["art", "on road"])
+    assert (images.labels.tolist(), images.contexts.tolist()) == ([1, 0], [0, 1])
+    assert images[0][0].shape == (3, 224, 224) and images[0][0].min() == 1
+    assert list(images.subset([1], transform=lambda image: image.mode)) == [("RGB", 0, 1)]
+
+
+@pytest.mark.parametrize("length", [0, 45])
+def test_a_corrupt_image_is_named(tmp_path, length):
+    path = write(tmp_path, "dog/art/bad.png") / "dog/art/bad.png"
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(ValueError, match=r"Cannot read the image .*bad\.png"):
+        load_image_folder(tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([], "no images"),
+        (["a/1.jpg"], "two folders below"),
+        (["a/b/1.jpg", "a/b/c/1.jpg"], "depths"),
+    ],
+)
+def test_other_layouts_are_refused(tmp_path, names, message):
+    with pytest.raises(ValueError, match=message):
+        load_image_folder(write(tmp_path, *names))

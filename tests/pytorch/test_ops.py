@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import torch
+
+import stablefit as sf
+from reference import decorrelation as reference
+from stablefit.torch import _ops
+from support import TOLERANCE, assert_close, correlated, uneven_weights
+
+GROUPS = [0, 0, 1, 2]
+
+
+@pytest.fixture(params=["kernels", "plain"])
+def backend(request, monkeypatch):
+    if request.param == "plain":
+        monkeypatch.setattr(_ops, "_has_kernels", lambda x: False)
+
+
+def leaves(n=9, p=4, dtype=np.float64):
+    arrays = (
+        correlated(n, p, dtype),
+        uneven_weights(n, dtype),
+        *correlated(2 * p, 3, dtype).reshape(2, p, 3),
+    )
+    return [torch.from_numpy(array).requires_grad_() for array in arrays]
+
+
+def test_values_and_gradients_match_the_reference(backend, dtype):
+    tensors = x, w, frequencies, phases = leaves(200, 4, dtype)
+    X, W, *spectrum = (tensor.detach().numpy() for tensor in tensors)
+    loss, z = sf.torch.decorrelation_loss(x, w, groups=GROUPS), sf.torch.rff(x, frequencies, phases)
+    actual = loss, z, *torch.autograd.grad(loss, [w, x])
+    expected = reference.loss(X, W, groups=GROUPS), reference.rff(X, *spectrum)
+    for got, wanted in zip(
+        actual, (*expected, *reference.gradients(X, W, groups=GROUPS)), strict=True
+    ):
+        assert got.dtype == x.dtype
+        assert_close(got.detach().numpy(), wanted, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("check", [torch.autograd.gradcheck, torch.autograd.gradgradcheck])
+def test_finite_differences(backend, check):
+    x, w, frequencies, phases = leaves()
+    assert check(lambda x, w: sf.torch.decorrelation_loss(x, w, groups=GROUPS), (x, w))
+    assert check(lambda w: sf.torch.decorrelation_loss(x.detach(), w), (w,))
+    assert check(sf.torch.rff, (x, frequencies, phases))
+
+
+def test_finite_differences_of_the_wide_form():
+    assert torch.autograd.gradcheck(sf.torch.decorrelation_loss, leaves(4, 70)[:2])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_opcheck(dtype, transposed):
+    x, w, frequencies, phases = leaves(dtype=dtype)
+    x = x.detach().T.contiguous().T.requires_grad_() if transposed else x
+    upstream = torch.ones(9, 12, dtype=x.dtype)
+    for op, arguments in [
+        (_ops._loss, (x, w, torch.tensor(GROUPS), True, True)),
+        (_ops._loss, (x.detach(), w, None, False, True)),
+        (_ops._rff, (x, frequencies, phases)),
+        (_ops._rff_grad, (x.detach(), frequencies.detach(), phases.detach(), upstream)),
+    ]:
+        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+
+
+def objective(x, w, frequencies, phases, groups):
+    return sf.torch.decorrelation_loss(sf.torch.rff(x, frequencies, phases), w, groups=groups)
+
+
+@pytest.mark.parametrize("kind", [list, torch.tensor, np.array, lambda g: list(map(str, g))])
+def test_compiles_to_one_graph(kind):
+    torch.compiler.reset()
+    compiled = torch.compile(
+        objective, fullgraph=True, backend="inductor" if kind is list else "aot_eager"
+    )
+    groups = kind([j // 3 for j in range(12)])
+    for n in (9, 14):
+        tensors = leaves(n, dtype=np.float32)
+        results = [f(*tensors, groups) for f in (compiled, objective)]
+        torch.testing.assert_close(*([r, *torch.autograd.grad(r, tensors)] for r in results))
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_autocast_and_half_inputs_compute_in_float32(backend, half):
+    x, *rest = leaves(100, dtype=np.float32)
+    x = x.detach().to(half).requires_grad_()
+    with torch.autocast("cpu", half):
+        loss = objective(x, *rest, None)
+    assert torch.equal(loss, objective(x.float(), *rest, None))
+    assert torch.autograd.grad(loss, x)[0].dtype == half
+
+
+def test_inputs_are_not_copied(monkeypatch):
+    x, w, *_ = leaves()
+    native, seen = _ops._native.decorrelation, []
+    monkeypatch.setattr(_ops._native, "decorrelation", lambda *a: seen.extend(a) or native(*a))
+    with torch.no_grad():
+        sf.torch.decorrelation_loss(x[:, ::2], w)
+    assert [array.ctypes.data for array in seen[:2]] == [x.data_ptr(), w.data_ptr()]
+    assert seen[4:] == [False, False]
+
+
+def test_a_device_without_kernels():
+    loss = objective(*(tensor.to("meta") for tensor in leaves()), range(12))
+    assert (loss.device.type, loss.shape, loss.requires_grad) == ("meta", (), True)
+
+
+def test_a_gradient_scaler_can_see_overflow():
+    x, _, *spectrum = leaves()
+    (sf.torch.rff(x, *spectrum).sum() * torch.inf).backward()
+    assert not x.grad.isfinite().any()
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "message"),
+    [
+        (torch.tensor([[1, torch.nan]]), torch.ones(1), "NaN in column 1"),
+        (torch.eye(2), -torch.ones(2), "w is negative"),
+        (torch.eye(2), torch.ones(3), r"w must have shape \(2,\)"),
+        (torch.eye(2), torch.ones(2, device="meta"), "w is on meta, but x is on cpu"),
+        (torch.eye(2), [1, 1], "w must be a Tensor"),
+        (torch.eye(2) * 1j, torch.ones(2), "x must be dense and real"),
+        (torch.eye(2) * 1e15, torch.ones(2), "overflows torch.float32"),
+        (torch.ones(0, 2), torch.ones(0), "not empty"),
+    ],
+)
+def test_bad_input(x, w, message):
+    with pytest.raises(ValueError, match=message):
+        sf.torch.decorrelation_loss(x, w)
