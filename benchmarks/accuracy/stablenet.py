@@ -1,6 +1,6 @@
 """Every weighting on the image and tabular shortcut tasks, beside an oracle and a baseline.
 
-python benchmarks/accuracy/stablenet.py [--jobs N]
+python benchmarks/accuracy/stablenet.py
 """
 
 import argparse
@@ -14,7 +14,7 @@ from torch.utils.data import TensorDataset
 
 import stablefit as sf
 
-SEEDS = range(1000, 1005)  # no default was chosen on these
+FIRST_SEED = 1000  # no default was chosen on these
 
 
 def dataset(X, y):
@@ -129,12 +129,19 @@ def accuracy(make_task, method, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1)
-    parallel, erm = Parallel(parser.parse_args().jobs), {}
-    print(f"| | {' | '.join(TASKS)} |\n{'|---' * (len(TASKS) + 1)}|")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", default=[""], help="parts of their names")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    options = parser.parse_args()
+    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+    parallel, erm, tasks = Parallel(options.jobs), {}, options.tasks
+    print(f"| | {' | '.join(tasks)} |\n{'|---' * (len(tasks) + 1)}|")
     for name, (method, prefix) in METHODS.items():
-        cells = dict.fromkeys(TASKS, "")
-        for task in filter(lambda task: task.startswith(prefix), TASKS):
-            scores = np.array(parallel(delayed(accuracy)(TASKS[task], method, s) for s in SEEDS))
+        if name != "ERM" and not any(part in name for part in options.methods):
+            continue
+        cells = dict.fromkeys(tasks, "")
+        for task in filter(lambda task: task.startswith(prefix), tasks):
+            scores = np.array(parallel(delayed(accuracy)(TASKS[task], method, s) for s in seeds))
             if name == "ERM":
                 erm[task] = scores
                 cells[task] = "{:.1f} / {:.1f}".format(*scores.mean(axis=0))
@@ -142,7 +149,7 @@ if __name__ == "__main__":
                 gains = scores - erm[task]
                 (uniform, same), error = (
                     gains.mean(axis=0),
-                    gains[:, 0].std(ddof=1) / len(SEEDS) ** 0.5,
+                    gains[:, 0].std(ddof=1) / len(seeds) ** 0.5,
                 )
                 cells[task] = f"{uniform:+z.1f} ± {error:.1f} / {same:+z.1f}"
         print(f"| {name} | {' | '.join(cells.values())} |", flush=True)

@@ -136,6 +136,23 @@ void bind_passes(py::module_& module) {
       "x"_a.noconvert(), "map"_a);
 }
 
+void bind_mixture(py::module_& module) {
+  module.def(
+      "mixture_pass",
+      [](const Strided<double>& array, const Optional<double>& w, const Dense<double>& forms) {
+        const auto x = matrix_view(array, "x");
+        require(forms.ndim() == 3 && forms.size() > 0, "forms", "has the wrong shape");
+        const Index count = forms.shape(0), size = 1 + x.columns;
+        const double* weights = dense_data(w, {x.rows}, "w");
+        const double* odds = dense_data(forms, {count, size, size}, "forms");
+        const Output<double> moments({count, size, size});
+        const double sum =
+            without_gil([&] { return mixture_pass(x, weights, odds, count, moments.data); });
+        return py::make_tuple(moments.array, sum);
+      },
+      "x"_a.noconvert(), "w"_a, "forms"_a);
+}
+
 template <class T>
 Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
   require(frequencies.ndim() == 2 && frequencies.size() > 0, "frequencies", "has the wrong shape");
@@ -201,6 +218,7 @@ PYBIND11_MODULE(_native, module) {
   bind_loss<double>(module);
   bind_passes<float>(module);
   bind_passes<double>(module);
+  bind_mixture(module);
   bind_fourier<float>(module);
   bind_fourier<double>(module);
   module.def("available_simd", available_simd);

@@ -101,6 +101,9 @@ struct TileOps {
 struct SimdPath {
   TileOps<float> float32;
   TileOps<double> float64;
+  // With one more score of 0 in each row: replaces the scores by weight * softmax, and returns
+  // Σ weight * logsumexp.
+  double (*softmax)(Tile<double> scores, const double* weights);
 };
 
 namespace paths {

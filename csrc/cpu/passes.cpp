@@ -55,6 +55,31 @@ double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, con
   return totals[0];
 }
 
+double mixture_pass(Matrix<const double> x, const double* weights, const double* forms, Index count,
+                    double* moments) {
+  const SimdPath& path = active_path();
+  const TileOps<double>& ops = path.float64;
+  const Index size = 1 + x.columns, triangle = triangle_size(size);
+  std::vector<Buffer<double>> packed;
+  for (Index k = 0; k < count; ++k)
+    packed.push_back(packed_form(ops, forms + k * size * size, size));
+  const auto visit = [&](const Step<double>& step) {
+    const auto column = [&](Index k) { return columns_of(step.scratch, k, 1).data; };
+    for (Index k = 0; k < count; ++k)
+      ops.quadratic_form(step.tile, packed[k].data(), column(k), {});
+    step.sums[0] += path.softmax(columns_of(step.scratch, 0, count), step.weights);
+    for (Index k = 0; k < count; ++k) {
+      ops.add_gram(step.tile, column(k), column(count), step.sums + 1 + k * triangle,
+                   k == 0 ? step.ahead : Lookahead{});
+    }
+  };
+  const auto totals = sweep(ops, x, weights, FeatureMap<double>::identity(x.columns),
+                            {count + kMaxPanel, 1 + count * triangle}, visit);
+  for (Index k = 0; k < count; ++k)
+    ops.expand_gram(&totals[1 + k * triangle], size, moments + k * size * size);
+  return totals[0];
+}
+
 template <class T>
 void row_products(Matrix<const T> x, const T* weights, const FeatureMap<T>& map, const T* matrix,
                   Matrix<T> out) {

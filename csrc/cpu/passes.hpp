@@ -21,6 +21,12 @@ template <class T>
 double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
                  T low, T high, double* moments);
 
+// One step of EM for a mixture of count + 1 components. uᵢᵀ formsₖ uᵢ is the log-odds of component
+// k against the last, and rᵢₖ the probability that follows. Sets momentsₖ = Σᵢ wᵢ rᵢₖ uᵢuᵢᵀ for k
+// under `count`, and returns Σᵢ wᵢ log(1 + Σₖ exp(uᵢᵀ formsₖ uᵢ)).
+double mixture_pass(Matrix<const double> x, const double* weights, const double* forms, Index count,
+                    double* moments);
+
 // outᵢ = wᵢ matrix uᵢ, for a row-major (out.columns, u's size) matrix.
 template <class T>
 void row_products(Matrix<const T> x, const T* weights, const FeatureMap<T>& map, const T* matrix,

@@ -3,9 +3,11 @@
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
-from stablefit import datasets, kernels, metrics
+from stablefit import baselines, datasets, kernels, metrics
 from stablefit._estimators.dwr import DWRClassifier, DWRRegressor
+from stablefit._estimators.hrm import HRMClassifier, HRMRegressor
 from stablefit._estimators.reweighted import Reweighted
+from stablefit._estimators.robust import SALRegressor
 from stablefit._runtime import __version__, build_info
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.decorrelator import Decorrelator
@@ -15,8 +17,12 @@ __all__ = [
     "DWRClassifier",
     "DWRRegressor",
     "Decorrelator",
+    "HRMClassifier",
+    "HRMRegressor",
     "Reweighted",
+    "SALRegressor",
     "__version__",
+    "baselines",
     "build_info",
     "datasets",
     "kernels",

@@ -9,9 +9,17 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from stablefit._validation import Array, as_floats, check_finite, check_width, relative_weights
+from stablefit._validation import (
+    Array,
+    as_floats,
+    check_finite,
+    check_width,
+    label_codes,
+    relative_weights,
+)
 
 MAX_COLUMNS = 4096
+_MAX_ENVIRONMENTS = 256
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,20 @@ def target_column(estimator: Any, y: Any, n_rows: int) -> Array:
     if len(column) != n_rows:
         raise ValueError(f"y has {len(column)} rows, but X has {n_rows}.")
     return column
+
+
+def read_environments(values: Any, n_rows: int, base: Array | None) -> tuple[Array, Array]:
+    """The environments' sorted labels, and each row's position among them."""
+    labels, codes = label_codes(values, "environments")
+    if len(codes) != n_rows:
+        raise ValueError(f"environments has {len(codes)} rows, but X has {n_rows}.")
+    count = np.count_nonzero(np.bincount(codes, base))
+    if not 2 <= count <= _MAX_ENVIRONMENTS:
+        raise ValueError(
+            f"environments must have from 2 to {_MAX_ENVIRONMENTS} labels with weight; "
+            f"got {count:,}."
+        )
+    return labels, codes
 
 
 def _is_frame(data: Any) -> bool:

@@ -93,6 +93,11 @@ def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
         raise ValueError(f"{name} mixes labels that cannot be sorted: {error}.") from None
 
 
+def members(codes: Array) -> list[Array]:
+    """The rows of each code."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
 def _column_order(labels: Any, columns: Sequence[Any]) -> list[int] | slice:
     """Where each column is in a pandas index that names them all, or else its position."""
     if hasattr(labels, "tolist") and len(labels) == len(columns):

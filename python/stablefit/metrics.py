@@ -13,7 +13,7 @@ from sklearn.metrics import (
     zero_one_loss,
 )
 
-from stablefit._validation import as_floats, check_choice, check_finite, label_codes
+from stablefit._validation import as_floats, check_choice, check_finite, label_codes, members
 
 __all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index"]
 
@@ -76,8 +76,9 @@ def environment_errors(
         if array.dtype.kind == "f" or metric in ("rmse", "mse", "mae"):
             check_finite(as_floats(array, name), name=name)
     function = metric if callable(metric) else _METRICS[metric]
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    errors = np.array([function(*(a[rows] for a in arrays.values())) for rows in members], float)
+    errors = np.array(
+        [function(*(a[rows] for a in arrays.values())) for rows in members(codes)], float
+    )
     if not np.isfinite(errors).all():
         label = labels.tolist()[np.argmin(np.isfinite(errors))]
         raise ValueError(f"metric is not finite in environment {label!r}.")

@@ -66,6 +66,27 @@ def test_fused_pass_does_not_depend_on_threads(simd, dtype):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("steepness", [0.01, 3, 200, 1e12])
+@pytest.mark.parametrize(("n", "p", "count"), [(1, 2, 1), (777, 2, 1), (1301, 9, 2), (50, 30, 7)])
+def test_mixture_pass_matches_the_reference(simd, n, p, count, steepness):
+    X, w = correlated(n, p), uneven_weights(n)
+    halves = np.random.default_rng(0).standard_normal((count, p + 1, p + 1)) * steepness / p
+    forms = halves + halves.transpose(0, 2, 1)
+    moments, total = _native.mixture_pass(X, w, forms)
+    expected = reference.mixture_pass(X, w, forms)
+    assert np.abs(moments - expected[0]).max() <= 1e-10 * w.sum()
+    assert total == pytest.approx(expected[1], rel=1e-10, abs=1e-12)
+
+
+def test_mixture_pass_does_not_depend_on_threads():
+    X, results = correlated(200_001, 4), set()
+    for threads in (1, 3):
+        with threadpool_limits(threads, "openmp"):
+            moments, total = _native.mixture_pass(X, None, random_form(5)[None])
+        results.add((moments.tobytes(), total))
+    assert len(results) == 1
+
+
 def test_bindings_refuse_arrays_of_the_wrong_size():
     X = np.ones((4, 2))
     with pytest.raises(ValueError, match="form has the wrong shape"):

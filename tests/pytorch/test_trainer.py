@@ -166,10 +166,10 @@ def test_global_random_state_is_left_alone(data):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_default_context_layers_are_the_first_two_blocks(data):
+def test_default_context_layer_is_the_first_block(data):
     backbone, x = network()[0].eval(), data[:5][0]
     expected = torch.cat([backbone[:end](x).mean(dim=(2, 3)) for end in (1, 2)], dim=1)
-    torch.testing.assert_close(context_features(backbone, x, None), expected)
+    torch.testing.assert_close(context_features(backbone, x, None), expected[:, :4])
     torch.testing.assert_close(context_features(backbone, x, ["0", "1"]), expected)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
 
 
 def with_ones(z):
@@ -13,6 +14,13 @@ def scores(z, form):
 def dual_pass(z, base, form, low, high):
     u, w = with_ones(z), np.clip(scores(z, form), low, high)
     return (u * (base * w)[:, None]).T @ u, (base * (w - 1) ** 2).sum()
+
+
+def mixture_pass(X, w, forms):
+    odds = np.column_stack([*(scores(X, form) for form in forms), np.zeros(len(X))])
+    u = with_ones(X)
+    moments = [(u.T * (w * share)) @ u for share in softmax(odds, axis=1).T[:-1]]
+    return np.array(moments), w @ logsumexp(odds, axis=1)
 
 
 def standardised(X):

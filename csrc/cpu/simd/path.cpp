@@ -4,6 +4,7 @@
 #include "cpu/simd/fourier.hpp"
 #include "cpu/simd/gram.hpp"
 #include "cpu/simd/pack.hpp"
+#include "cpu/simd/softmax.hpp"
 
 namespace stablefit {
 namespace {
@@ -25,6 +26,6 @@ constexpr TileOps<T> kOps{
 
 }  // namespace
 
-constinit const SimdPath paths::STABLEFIT_PATH{kOps<float>, kOps<double>};
+constinit const SimdPath paths::STABLEFIT_PATH{kOps<float>, kOps<double>, softmax};
 
 }  // namespace stablefit

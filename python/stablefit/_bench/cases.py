@@ -86,6 +86,11 @@ BENCHMARKS = {
             for name in (OURS, "torch autograd")
         ],
     ),
+    "hrm": Benchmark(
+        "a whole default HRMRegressor fit, beside the same steps with a NumPy EM pass",
+        [(20_000, 20), (200_000, 20)],
+        [Contender(name, partial(peers.hrm_fit, ours=name == OURS)) for name in (OURS, "numpy")],
+    ),
     "weigher1": _weigher_benchmark(1),
     "weigher5": _weigher_benchmark(5),
     "weigher-wide": Benchmark(

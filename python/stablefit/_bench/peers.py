@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
+from stablefit._estimators.hrm import HRMRegressor
 from stablefit._validation import Array
+from stablefit.datasets import make_anticausal
 
 Call = Callable[[], Any]
 
@@ -137,3 +139,27 @@ def autograd_steps(X: Array, w: Array, *, k: int) -> Call:
         return len(X) * logits.detach().softmax(dim=0)
 
     return call
+
+
+def numpy_mixture_pass(X: Array, w: Array | None, forms: Array) -> tuple[Array, float]:
+    """`_native.mixture_pass` for two components and no weights, on whole column-major arrays."""
+    (form,), columns = forms, X.T
+    odds = np.einsum("ji,ji->i", form[1:, 1:] @ columns + 2 * form[1:, :1], columns) + form[0, 0]
+    lesser = np.exp(np.maximum(-np.abs(odds), -300))  # subnormal numbers would be slow
+    total = np.maximum(odds, 0).sum() + np.log(1 + lesser).sum()
+    share = np.where(odds > 0, 1, lesser) / (1 + lesser)
+    moments = np.empty_like(form)
+    moments[0, 0] = share.sum()
+    moments[0, 1:] = moments[1:, 0] = columns @ share
+    moments[1:, 1:] = (columns * share) @ X
+    return moments[None], float(total)
+
+
+def hrm_fit(X: Array, w: Array, *, ours: bool) -> Call:
+    """A default fit on the anti-causal simulation at X's shape. Only the EM pass differs."""
+    causes, target, _ = make_anticausal(len(X), X.shape[1] - 1, n_test=1, random_state=1)[0]
+    rows, model = np.empty_like(X), HRMRegressor()
+    rows[:] = causes
+    if not ours:
+        model._run_pass = numpy_mixture_pass
+    return lambda: [model.fit(rows, target).coef_]

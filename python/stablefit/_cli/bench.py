@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_info
 
 from stablefit._bench.cases import BENCHMARKS
 from stablefit._bench.measure import measure
-from stablefit._cli.text import integer_from, table
+from stablefit._cli.options import integer_from
+from stablefit._display import aligned
 from stablefit._runtime import build_info
 from stablefit._validation import check_width
 from stablefit.kernels import _MAX_COLUMNS
@@ -90,4 +91,4 @@ def _table(records: list[dict[str, Any]]) -> str:
         ]
         for record in records
     ]
-    return table(rows)
+    return aligned(rows)

@@ -5,7 +5,8 @@ import time
 
 from sklearn.linear_model import LinearRegression
 
-from stablefit._cli.text import integer_from, table
+from stablefit._cli.options import integer_from
+from stablefit._display import aligned
 from stablefit._estimators.dwr import DWRRegressor
 from stablefit._runtime import build_info
 from stablefit.datasets import make_selection_bias, make_selection_bias_environments
@@ -33,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     ]
     print("Training rows were selected (r = +1.7) so that column x9 mimics the target without")
     print("causing it. In the test environments that link changes, and for r < 0 it is reversed.")
-    print(f"\n{table(rows)}\n")
+    print(f"\n{aligned(rows)}\n")
     print(f"Coefficient of x9 (truly 0): OLS {ols.coef_[-1]:.3f}, DWR {dwr.coef_[-1]:.3f}")
     print(
         f"DWR fitted 2,000 x 10 in {1e3 * seconds:.0f} ms on the {build_info()['simd']} path, "

@@ -8,7 +8,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 from stablefit import _native
 from stablefit._features import AffineMap, rough_maps, standardise
 from stablefit._rows import Rows
-from stablefit._validation import Array
+from stablefit._validation import Array, members
 
 _BLOCK_VALUES = 1 << 20
 
@@ -28,6 +28,38 @@ def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Ar
         )
     mean, factor, correlation = standardise(sums / sums[0, 0], [*names, *["y"] * targets.shape[1]])
     return shift + mean / rough.scale, factor * rough.scale, correlation
+
+
+def standardised_table(
+    rows: Rows, targets: Array, names: Sequence[str]
+) -> tuple[Rows, AffineMap, Array]:
+    """A column-major float64 copy of (targets, X), its map, and each column's count of values.
+
+    Counts are exact up to the number of knots.
+    """
+    table = np.empty((len(targets), targets.shape[1] + rows.X.shape[1]), order="F")
+    table[:, : targets.shape[1]] = targets
+    for start in range(0, len(table), 1024):  # in blocks, a transposition stays in cache
+        table[start : start + 1024, targets.shape[1] :] = rows.X[start : start + 1024]
+    result = Rows(table, rows.base)
+    rough, ranks = rough_maps(result.sample())
+    scaler = rough.standardised(
+        *standardise(result.moments(rough), ["y"] * targets.shape[1] + list(names))[:2]
+    )
+    table -= scaler.shift
+    table *= scaler.scale
+    table += scaler.offset
+    return result, scaler, 1 + np.count_nonzero(np.diff(ranks.knots), axis=1)
+
+
+def environment_moments(rows: Rows, codes: Array) -> Array:
+    """For each environment that has weight, its share of the rows times its moments of (1, X)."""
+    parts = [
+        _native.weighted_moments(rows.X[at], None if rows.base is None else rows.base[at], None)
+        for at in members(codes)
+        if len(at)
+    ]
+    return np.array([part for part in parts if part[0, 0] > 0]) / rows.total
 
 
 def least_squares(

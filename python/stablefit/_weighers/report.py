@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from html import escape
 
 import numpy as np
 
+from stablefit._display import Displayed
 from stablefit._validation import Array, check_number
 
 _SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
+class Report(Displayed):
     """What a weigher's weights did to its training rows.
 
     Correlations are Pearson's, between the columns as they were given, whichever features the
@@ -117,25 +117,3 @@ class Report:
             [(head, "before", "after"), *((name, f"{a:z.3f}", f"{b:z.3f}") for name, a, b in rows)]
             for head, rows in [("Overall", overall), ("Worst pairs", pairs)]
         ]
-
-    def __repr__(self) -> str:
-        tables = self._tables()
-        width = max((len(_printable(row[0])) for table in tables for row in table), default=0)
-        lines = [_printable(line) for line in self._lines()]
-        for table in tables:
-            lines += ["", *(f"{_printable(name):<{width}} {a:>8} {b:>8}" for name, a, b in table)]
-        return "\n".join(lines)
-
-    def _repr_html_(self) -> str:
-        html = "<p>" + "<br>".join(map(escape, self._lines())) + "</p>"
-        for head, *rows in self._tables():
-            html += "<table><tr>" + "".join(f"<th>{cell}</th>" for cell in head) + "</tr>"
-            for row in rows:
-                html += "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>"
-            html += "</table>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
-
-
-def _printable(text: str) -> str:
-    """Spell out control characters, so that a column's name cannot drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,6 +1,7 @@
 """Data in which a correlation that holds in training breaks at test time."""
 
 from stablefit.datasets._folders import load_image_folder
+from stablefit.datasets._heterogeneous import make_anticausal, make_mixed_selection_bias
 from stablefit.datasets._selection import make_selection_bias, make_selection_bias_environments
 from stablefit.datasets._shortcuts import make_context_digits, make_nonlinear_shortcut
 from stablefit.datasets._splits import (
@@ -13,7 +14,9 @@ from stablefit.datasets._splits import (
 
 __all__ = [
     "load_image_folder",
+    "make_anticausal",
     "make_context_digits",
+    "make_mixed_selection_bias",
     "make_nonlinear_shortcut",
     "make_selection_bias",
     "make_selection_bias_environments",

@@ -44,6 +44,17 @@ def make_selection_bias(
     X : ndarray of shape (n_samples, n_features)
     y : ndarray of shape (n_samples,)
     """
+    return select_rows(n_samples, n_features, r, structure, _COEF, random_state)
+
+
+def select_rows(
+    n_samples: int,
+    n_features: int,
+    r: float,
+    structure: str,
+    coef: Sequence[float],
+    random_state: Any,
+) -> tuple[Array, Array]:
     check_number(n_samples, "n_samples", 1, integer=True)
     check_number(n_features, "n_features", 6, integer=True)
     check_choice(structure, "structure", _STRUCTURES)
@@ -54,7 +65,7 @@ def make_selection_bias(
     n_biased, batch = max(1, n_features // 10), max(1, 200_000 // n_features)
     parts, kept, drawn = [], 0, 0
     while kept < n_samples:
-        X, signal = _population(rng, batch, n_features, structure)
+        X, signal = _population(rng, batch, n_features, structure, coef)
         distance = np.abs(signal[:, None] - np.sign(r) * X[:, -n_biased:]).sum(axis=1)
         keep = rng.random(batch) < abs(r) ** (-5 * distance)
         parts.append(np.column_stack([X[keep], signal[keep]]))
@@ -100,7 +111,7 @@ def make_selection_bias_environments(
 
 
 def _population(
-    rng: np.random.Generator, n_rows: int, n_features: int, structure: str
+    rng: np.random.Generator, n_rows: int, n_features: int, structure: str, coef: Sequence[float]
 ) -> tuple[Array, Array]:
     """Rows before selection, and their f. Indices past the last column wrap around."""
     n_stable = n_features // 2
@@ -118,5 +129,5 @@ def _population(
         stable = blend(noise, n_stable, 0.8)
     if structure == "s_to_v":
         unstable += blend(stable, unstable.shape[1], 0.8)
-    signal = (stable * np.resize(_COEF, n_stable)).sum(axis=1) + stable[:, :3].prod(axis=1)
+    signal = (stable * np.resize(coef, n_stable)).sum(axis=1) + stable[:, :3].prod(axis=1)
     return np.hstack([stable, unstable]), signal

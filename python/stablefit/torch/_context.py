@@ -10,8 +10,8 @@ from torch import Tensor, nn
 def context_features(backbone: nn.Module, inputs: Any, layers: Sequence[str] | None) -> Tensor:
     """The named layers' outputs, averaged over space and joined.
 
-    By default the layers are the last ones at each of the first two spatial sizes below the
-    input's. Deeper layers describe the object, which must not be balanced away.
+    The default is one layer: the last at the first spatial size below the input's.
+    Deeper layers describe the object, which must not be balanced away.
     """
     modules = dict(backbone.named_modules())
     if layers is not None and (isinstance(layers, str) or not layers or set(layers) - set(modules)):
@@ -41,4 +41,4 @@ def context_features(backbone: nn.Module, inputs: Any, layers: Sequence[str] | N
             'weighting="context" found no feature maps in the backbone. Name the layers that '
             "describe the context in context_layers."
         )
-    return torch.cat(list(pooled.values())[: None if layers else 2], dim=1)
+    return torch.cat(list(pooled.values())[: None if layers else 1], dim=1)

@@ -36,7 +36,7 @@ class StableNetTrainer:
         A `StableNetWeigher` for "batch" and "global", or a `ConfounderBalancer` for "context".
     context_layers : sequence of str, optional
         For "context": the backbone's modules whose outputs, averaged over space, describe the
-        context. By default, the last ones at its first two reduced spatial sizes.
+        context. By default, the last one at its first reduced spatial size.
     epochs : int, default=20
     batch_size : int, default=128
         For a Dataset. A DataLoader keeps its own.
@@ -309,7 +309,7 @@ class StableNetTrainer:
         finally:
             self.model.load_state_dict(initial)
         kind = "classes" if self._task == "classification" else "continuous"
-        default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.1, tol=1e-3)
+        default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.03, tol=1e-3)
         self.weigher_ = default if self._weigher is None else clone(self._weigher)
         self.weigher_.fit(contexts.numpy(), torch.cat(targets).numpy(), sample_weight=base)
         self.weights_ = torch.from_numpy(self.weigher_.weights_).float()

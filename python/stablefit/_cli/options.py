@@ -1,7 +1,7 @@
-"""Parsing options and printing tables."""
+"""Types of option."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 
 def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
@@ -12,12 +12,3 @@ def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"expected a whole number {span}, got {text!r}")
 
     return parse
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Align the first column left and the others right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for label, *cells in rows
-    )

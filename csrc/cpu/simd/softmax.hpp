@@ -1,0 +1,72 @@
+// The responsibilities of a mixture's components, and its log-likelihood. Float64 only.
+#pragma once
+
+#include "cpu/simd/vector.hpp"
+
+namespace stablefit {
+namespace {
+
+using Doubles = Vec<double>;
+using DoubleBits = VectorTypes<double>::Bits;
+constexpr double kLog2 = 0.69314718055994530942;
+
+// Horner's rule for Σ xⁱ / i!, from the term First, whose coefficient is given, to the term Last.
+template <int First, int Last>
+STABLEFIT_INLINE Doubles exp_series(Doubles x, double coefficient = 1) {
+  if constexpr (First == Last) {
+    return broadcast(coefficient);
+  } else {
+    return exp_series<First + 1, Last>(x, coefficient / (First + 1)) * x + coefficient;
+  }
+}
+
+// eˣ = 2ᵏ eʳ, for x ≤ 0. It stops falling at e⁻³⁰⁰, so that no later product is subnormal.
+STABLEFIT_INLINE Doubles exp_of_negative(Doubles x) {
+  constexpr double kRounder = 0x1.8p52;
+  x = x < -300.0 ? broadcast(-300.0) : x;
+  const Doubles rounded = x * (1 / kLog2) + kRounder;
+  const Doubles scale = (Doubles)(((DoubleBits)rounded + 1023) << 52);
+  return exp_series<0, 11>(x - (rounded - kRounder) * kLog2) * scale;
+}
+
+// log x = k log 2 + 2 atanh((m - 1) / (m + 1)) with x = 2ᵏ m and m near 1, for x ≥ 1.
+STABLEFIT_INLINE Doubles log_of_sum(Doubles x) {
+  const DoubleBits k = ((DoubleBits)(x * 1.41421356237309504880) >> 52) - 1023;
+  const Doubles m = (Doubles)((DoubleBits)x - (k << 52));
+  const Doubles whole = (Doubles)(k | (DoubleBits)broadcast(0x1p52)) - 0x1p52;
+  const Doubles t = (m - 1) / (m + 1), square = t * t;
+  Doubles sum{};
+  STABLEFIT_UNROLL
+  for (int power = 17; power > 0; power -= 2) sum = sum * square + 2.0 / power;
+  return whole * kLog2 + sum * t;
+}
+
+double softmax(Tile<double> scores, const double* weights) {
+  Doubles total{};
+  for (Index i = 0; i < scores.rows; i += kLanes<double>) {
+    double* const first = scores.data + i;
+    const Doubles weight = load(weights + i);
+    if (scores.columns == 1) {  // the larger of two terms is 1, which saves an exponential
+      const Doubles score = load(first);
+      const Doubles lesser = exp_of_negative(score > 0 ? -score : score), sum = lesser + 1;
+      store(first, (score > 0 ? weight : weight * lesser) / sum);
+      total += weight * ((score > 0 ? score : Doubles{}) + log_of_sum(sum));
+      continue;
+    }
+    double* const end = first + scores.columns * scores.stride;
+    Doubles top{};
+    for (double* at = first; at != end; at += scores.stride) top = load(at) > top ? load(at) : top;
+    Doubles sum = exp_of_negative(-top);
+    for (double* at = first; at != end; at += scores.stride) {
+      store(at, exp_of_negative(load(at) - top));
+      sum += load(at);
+    }
+    const Doubles factor = weight / sum;
+    for (double* at = first; at != end; at += scores.stride) store(at, load(at) * factor);
+    total += weight * (top + log_of_sum(sum));
+  }
+  return sum_lanes<double>(total);
+}
+
+}  // namespace
+}  // namespace stablefit

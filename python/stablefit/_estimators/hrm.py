@@ -1,0 +1,180 @@
+"""Heterogeneous risk minimisation as scikit-learn estimators and selectors."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from stablefit import _native
+from stablefit._estimators.hrm_report import HRMReport, describe
+from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
+from stablefit._rows import Rows
+from stablefit._solvers.hrm.mixture import Data, MixturePass
+from stablefit._solvers.hrm.search import Search
+from stablefit._solvers.linear import (
+    environment_moments,
+    least_squares,
+    logistic,
+    standardised_table,
+)
+from stablefit._table import learn_table, read_environments
+from stablefit._validation import Array, check_number, check_width
+
+_MAX_COLUMNS = 256
+_LEAST_VALUES = 12  # a mixture of normals says nothing about a column with fewer
+
+
+class _HRM(SelectorMixin, LinearModel):
+    _read_target: Callable[..., Array]
+    _fit_model: Callable[..., tuple[Array, Any]]
+    _target_columns: Callable[..., Array]
+    _alpha: float
+    _highest_price: float  # the most likelihood that a unit of evidence may cost
+    _run_pass: MixturePass = staticmethod(_native.mixture_pass)
+
+    def __init__(self, *, n_environments: int = 2, feedback: bool = True) -> None:
+        self.n_environments = n_environments
+        self.feedback = feedback
+
+    def fit(self, X: Any, y: Any, environments: Any = None, sample_weight: Any = None) -> Self:
+        """Find the environments and the unstable columns, and fit the model on the others.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns)
+        y : array of shape (n_rows,)
+        environments : array of shape (n_rows,), optional
+            Each row's environment, as any label, if they are known.
+        sample_weight : array of shape (n_rows,), optional
+            Whole numbers count rows. Other weights are relative, and count as their effective
+            sample size.
+
+        Returns
+        -------
+        self
+        """
+        check_number(self.n_environments, "n_environments", 2, 32, integer=True)
+        if not isinstance(self.feedback, bool | np.bool_):
+            raise ValueError(f"feedback must be True or False; got {self.feedback!r}.")
+        matrix, base, schema = learn_table(self, X, sample_weight)
+        target = self._read_target(y, len(matrix), base)
+        targets = self._target_columns(target)
+        check_width(matrix.shape[1] + targets.shape[1] - 1, _MAX_COLUMNS)
+        given = None if environments is None else read_environments(environments, len(matrix), base)
+
+        rows, _, n_values = standardised_table(Rows(matrix, base), targets, schema.names)
+        n_targets = targets.shape[1]
+        data = Data(rows, n_targets, _count(sample_weight, base, len(matrix)), self._run_pass)
+        # Inside the search a column is its position in u = (1, targets, columns).
+        positions = np.arange(matrix.shape[1]) + 1 + n_targets
+        numeric = np.array([category is None for category in schema.categories])[schema.sources]
+        testable = numeric & (n_values[n_targets:] >= (2 if given else _LEAST_VALUES))
+        enough = data.count >= 5 * (len(positions) + n_targets) and n_values[:n_targets].max() > 1
+        search = Search(
+            data,
+            set(positions.tolist()),
+            positions[testable & enough].tolist(),
+            self.n_environments,
+            self._highest_price,
+            environment_moments(rows, given[1]) if given else None,
+        )
+        search.run(feedback=self.feedback)
+
+        used = np.isin(positions, list(search.kept))
+        masked = matrix if used.all() else matrix * used
+        self.coef_, self.intercept_ = self._fit_model(
+            Rows(masked, base), target, schema.names, self._alpha, 0.0
+        )
+        self.support_ = np.bincount(schema.sources, used) > 0
+        self.environments_ = given[0][given[1]] if given else _likeliest(search)
+        self._schema = schema
+        self._report = describe(type(self).__name__, search, schema, self.environments_, enough)
+        return self
+
+    def report(self) -> HRMReport:
+        """The environments, and the evidence and cost behind each column's fate."""
+        check_is_fitted(self, "support_")
+        return self._report
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+
+def _count(sample_weight: Any, base: Array | None, n_rows: int) -> float:
+    if base is None:
+        return n_rows
+    given = np.asarray(sample_weight, dtype=np.float64)
+    return float(given.sum() if np.all(given % 1 == 0) else base.sum() ** 2 / np.square(base).sum())
+
+
+def _likeliest(search: Search) -> Array:
+    """Each row's environment in the strongest split that dropped a column. 0 is the largest."""
+    rows = search.data.rows
+    found = [trial.environments for trial in search.trials if trial.accepted]
+    odds = max(found, key=lambda environments: environments.evidence).odds if found else None
+    if odds is None:
+        return np.zeros(len(rows.X), dtype=np.intp)
+    scores = [_native.row_scores(rows.X, None, form) for form in odds]
+    codes = np.argmax([*scores, np.zeros(len(rows.X))], axis=0)
+    return np.argsort(np.argsort(-np.bincount(codes, rows.base), kind="stable"))[codes]
+
+
+class HRMRegressor(LinearRegressor, _HRM):
+    """Least squares on the columns whose link to the target is the same in every environment.
+
+    The environments need not be known. It is also a selector: ``transform`` keeps those columns.
+
+    Parameters
+    ----------
+    n_environments : int, default=2
+        How many latent environments to look for. Ignored when they are given to `fit`.
+    feedback : bool, default=True
+        Whether the two steps feed each other. False is one round, on all columns: HRMˢ.
+
+    Attributes
+    ----------
+    support_ : ndarray of bool, shape (n_columns,)
+    environments_ : ndarray of shape (n_rows,)
+        Each training row's environment: as given, or else its likeliest one, numbered from the
+        largest. All 0 if no column was dropped.
+    coef_ : ndarray of shape (n_coefficients,)
+        0 for a dropped column. A categorical column has one for each level.
+    coef_names_ : ndarray of str
+    intercept_ : float
+    """
+
+    _fit_model = staticmethod(least_squares)
+    _alpha = 0.0
+    _highest_price = 3.0
+
+    def _target_columns(self, target: Array) -> Array:
+        return target[:, None]
+
+
+class HRMClassifier(LinearClassifier, _HRM):
+    """Logistic regression, binary or multinomial, on the columns that HRM's search keeps.
+
+    Parameters
+    ----------
+    n_environments, feedback
+        As for `HRMRegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    support_, environments_, coef_names_
+        As for `HRMRegressor`.
+    """
+
+    _fit_model = staticmethod(logistic)
+    _alpha = 1e-4
+    _highest_price = 5.0  # a label says less than a value, so its effects cost more to drop
+
+    def _target_columns(self, target: Array) -> Array:
+        check_width(len(self.classes_), _MAX_COLUMNS, " of y's classes")
+        return target[:, None] == np.arange(len(self.classes_) == 2, len(self.classes_))

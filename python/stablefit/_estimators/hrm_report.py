@@ -1,0 +1,91 @@
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stablefit._display import Displayed, Table
+from stablefit._solvers.hrm.gates import Gates
+from stablefit._solvers.hrm.search import LEAST_EVIDENCE, Search
+from stablefit._table import Schema
+from stablefit._validation import Array
+
+
+class Verdict(NamedTuple):
+    kept: bool
+    evidence: float | None
+    cost: float
+    instability_left: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class HRMReport(Displayed):
+    """What HRM found.
+
+    Attributes
+    ----------
+    summary : str
+    environment_sizes : dict
+        From each environment to its number of rows.
+    columns : dict
+        From each column's name to a tuple with these fields.
+
+        - ``kept``
+        - ``evidence``: G, the gain in twice the log-likelihood from letting the column's link to
+          the target differ between environments, less a BIC penalty. Above 10 it may be dropped.
+          None if it was not tested.
+        - ``cost``: the relative rise in the training mean squared error without it. For columns
+          dropped together, that of the set.
+        - ``instability_left``: the share of the disagreement between environments that remains
+          without it. None if dropping it was never proposed.
+    """
+
+    summary: str
+    environment_sizes: dict[Any, int]
+    columns: dict[str, Verdict]
+
+    def _lines(self) -> list[str]:
+        return [self.summary]
+
+    def _tables(self) -> list[Table]:
+        columns = [("Column", "", "evidence", "cost", "instability left")]
+        columns += [
+            (
+                name,
+                "kept" if verdict.kept else "DROPPED",
+                "-" if verdict.evidence is None else f"{verdict.evidence:z,.0f}",
+                f"{verdict.cost:+z,.1%}",
+                "-" if verdict.instability_left is None else f"{verdict.instability_left:.1%}",
+            )
+            for name, verdict in self.columns.items()
+        ]
+        sizes = [(str(label), f"{size:,}") for label, size in self.environment_sizes.items()]
+        return [columns, [("Environment", "rows"), *sizes]] if len(sizes) > 1 else [columns]
+
+
+def describe(title: str, search: Search, schema: Schema, labels: Array, enough: bool) -> HRMReport:
+    data, verdicts = search.data, {}
+    pooled = Gates(data.moments[None], data.n_targets)
+    loss = pooled.scores(search.kept)[0]
+    for source, name in enumerate(schema.columns):
+        own = set((np.flatnonzero(schema.sources == source) + 1 + data.n_targets).tolist())
+        kept, trials = own <= search.kept, [t for t in search.trials if own <= t.columns]
+        trial = min(trials, key=lambda t: (not t.accepted, len(t.columns)), default=None)
+        cost = trial.cost if trial and not kept else pooled.scores(search.kept - own)[0] / loss - 1
+        left = trial.instability_left if trial else None
+        verdicts[name] = Verdict(kept, search.evidence.get(min(own)), max(cost, 0.0), left)
+
+    dropped = sum(not verdict.kept for verdict in verdicts.values())
+    if dropped:
+        summary = (
+            f"dropped {dropped} of {len(verdicts)} columns, whose link to the target differs "
+            "between environments. That alone does not show that they are not causes."
+        )
+    elif not enough:
+        summary = "too few rows, or a constant target, so no search was made. All columns are kept."
+    elif max(search.evidence.values(), default=0) > LEAST_EVIDENCE:
+        summary = "no heterogeneity was found that dropping columns would cure. All are kept."
+    else:
+        summary = "no heterogeneity was found. All columns are kept."
+    values, sizes = np.unique(labels, return_counts=True)
+    by_label = dict(zip(values.tolist(), sizes.tolist(), strict=True))
+    return HRMReport(f"{title}: {summary}", by_label, verdicts)

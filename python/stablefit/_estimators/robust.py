@@ -1,0 +1,160 @@
+"""SAL, and the baselines that HRM is compared with."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from stablefit._estimators.linear import LinearRegressor
+from stablefit._rows import Rows
+from stablefit._solvers import robust
+from stablefit._solvers.linear import environment_moments, standardised_table
+from stablefit._table import learn_table, read_environments
+from stablefit._validation import Array, check_number, check_width
+
+_MAX_COLUMNS = 1024
+
+
+class _MomentRegressor(LinearRegressor, ABC):
+    _needs_environments = False
+
+    def fit(self, X: Any, y: Any, environments: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model, on standardised columns and target.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns)
+        y : array of shape (n_rows,)
+        environments : array of shape (n_rows,)
+            Each row's environment, as any label. IRM and SAL need it, and the others ignore it.
+        sample_weight : array of shape (n_rows,), optional
+
+        Returns
+        -------
+        self
+        """
+        matrix, base, schema = learn_table(self, X, sample_weight)
+        check_width(matrix.shape[1], _MAX_COLUMNS)
+        target = self._read_target(y, len(matrix), base)
+        rows, scaler, _ = standardised_table(Rows(matrix, base), target[:, None], schema.names)
+        if not self._needs_environments:
+            parts = rows.moments()[None]
+        elif environments is None:
+            raise ValueError(f"{type(self).__name__} needs environments: a label for each row.")
+        else:
+            parts = environment_moments(rows, read_environments(environments, len(matrix), base)[1])
+        solution = self._solve(rows, parts)
+        unit = 1 / scaler.scale[0] if scaler.scale[0] else 0.0
+        self.coef_ = solution[1:] * scaler.scale[1:] * unit
+        level = solution[0] + solution[1:] @ scaler.offset[1:] - scaler.offset[0]
+        self.intercept_ = float(scaler.shift[0] + level * unit - self.coef_ @ scaler.shift[1:])
+        self._schema = schema
+        return self
+
+    @abstractmethod
+    def _solve(self, rows: Rows, parts: Array) -> Array: ...
+
+
+class SALRegressor(_MomentRegressor):
+    """Stable adversarial learning: least squares against an adversary that moves the columns.
+
+    The adversary pays ``gamma * cost`` for each squared unit that it moves a column by. The costs
+    are learned from the environments, so that unstable columns become cheap to move and the model
+    stops relying on them.
+
+    Parameters
+    ----------
+    alpha : float, default=10.0
+        The costs minimise the sum of the environments' losses plus `alpha` times their range.
+    gamma : float, default=1e-5
+        The price of the cheapest column. Costs run from 1 to 10⁹.
+
+    Attributes
+    ----------
+    coef_, costs_, coef_names_ : ndarray of shape (n_coefficients,)
+    intercept_ : float
+    """
+
+    _needs_environments = True
+
+    def __init__(self, *, alpha: float = 10.0, gamma: float = 1e-5) -> None:
+        self.alpha = alpha
+        self.gamma = gamma
+
+    def _solve(self, rows: Rows, parts: Array) -> Array:
+        check_number(self.alpha, "alpha", 0, 1e12)
+        check_number(self.gamma, "gamma", 1e-12, 1e12)
+        solution, self.costs_ = robust.sal(parts, self.gamma, self.alpha)
+        return solution
+
+
+class IRM(_MomentRegressor):
+    """Linear invariant risk minimisation (IRMv1). It needs environments.
+
+    Parameters
+    ----------
+    penalty : float, default=100.0
+        The weight of E[ŷ(ŷ − y)]² beside the mean squared error, in each environment.
+
+    Attributes
+    ----------
+    coef_, coef_names_ : ndarray of shape (n_coefficients,)
+    intercept_ : float
+    """
+
+    _needs_environments = True
+
+    def __init__(self, *, penalty: float = 100.0) -> None:
+        self.penalty = penalty
+
+    def _solve(self, rows: Rows, parts: Array) -> Array:
+        check_number(self.penalty, "penalty", 0, 1e12)
+        return robust.irm(parts, self.penalty)
+
+
+class EIIL(IRM):
+    """IRM on two inferred environments: those in which least squares most violates its penalty.
+
+    For a linear model they are the rows with ŷ(ŷ − y) above and below 0.
+
+    Parameters
+    ----------
+    penalty : float, default=100.0
+        As for `IRM`.
+
+    Attributes
+    ----------
+    coef_, coef_names_ : ndarray of shape (n_coefficients,)
+    intercept_ : float
+    environments_ : ndarray of shape (n_rows,), 0 or 1
+    """
+
+    _needs_environments = False
+
+    def _solve(self, rows: Rows, parts: Array) -> Array:
+        reference = robust.pooled(parts)
+        fitted = reference[0] + rows.X[:, 1:] @ reference[1:]
+        self.environments_ = (fitted * (fitted - rows.X[:, 0]) > 1e-8).astype(np.intp)
+        return super()._solve(rows, environment_moments(rows, self.environments_))
+
+
+class DRO(_MomentRegressor):
+    """Least squares for the worst distribution of X within a Wasserstein distance of the data.
+
+    Parameters
+    ----------
+    radius : float, default=0.05
+        That distance, in standard deviations.
+
+    Attributes
+    ----------
+    coef_, coef_names_ : ndarray of shape (n_coefficients,)
+    intercept_ : float
+    """
+
+    def __init__(self, *, radius: float = 0.05) -> None:
+        self.radius = radius
+
+    def _solve(self, rows: Rows, parts: Array) -> Array:
+        check_number(self.radius, "radius", 0)
+        return robust.wasserstein(parts, self.radius)

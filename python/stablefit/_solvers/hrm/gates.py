@@ -1,0 +1,98 @@
+"""The invariant step: which columns to use so that one model suits every environment.
+
+For a set of columns, fit pooled least squares with Gram matrix H. In environment k, with share πₖ,
+let gₖ be the loss's gradient and Lₖ the loss. Then
+
+    L = Σ πₖ Lₖ          Q = Σ πₖ [gₖᵀH⁻¹gₖ + (Lₖ − L)² / 2L]
+
+Q is 0 if the model is optimal and equally good everywhere. Only moments enter, so nothing here
+depends on the number of rows.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from stablefit._validation import Array
+
+_PENALTY = 20
+_RIDGE = 1e-8  # makes collinear columns harmless
+
+
+class Gates:
+    def __init__(self, parts: Array, n_targets: int) -> None:
+        """`parts` holds each environment's share times its moments of u."""
+        self._whole = parts.sum(axis=0)
+        parts = parts[parts[:, 0, 0] > 1e-9]
+        self.shares = parts[:, 0, 0]
+        self._moments = parts / self.shares[:, None, None]
+        self._targets = np.arange(1, 1 + n_targets)
+
+    def scores(self, columns: Collection[int]) -> tuple[float, float]:
+        """L and Q."""
+        inverse, residuals = self._fit(columns)
+        gradients = self._moments @ residuals
+        losses = (residuals * gradients).sum(axis=(1, 2))
+        loss, spread = self._combine(losses, (gradients * (inverse @ gradients)).sum(axis=(1, 2)))
+        return float(loss), float(spread)
+
+    def acts_as_cause(self, columns: Collection[int], rest: Collection[int]) -> bool:
+        """Whether the target follows what `columns` add to `rest` more where that varies more.
+
+        More variance in a cause reaches the target, and more noise in an effect does not. So
+        their covariance rises in proportion to the variance, or stays flat. The line is drawn at
+        its cube root, since a class label cannot follow a cause without limit.
+        """
+        unexplained = self._fit(rest)[1]
+        added = unexplained - self._fit(columns)[1]
+        shared = (added * (self._moments @ unexplained)).sum(axis=(1, 2))
+        variance = np.maximum((added * (self._moments @ added)).sum(axis=(1, 2)), 1e-300)
+        trend = (variance - self.shares @ variance) * shared / np.cbrt(variance)
+        return bool(self.shares @ trend > 0)
+
+    def close(self, columns: Collection[int], candidates: Collection[int]) -> frozenset[int]:
+        """The candidates to leave out: the least L + 20 Q on greedy paths from all and none."""
+        loss, spread = self.scores(columns)
+        best, closed = loss + _PENALTY * spread, frozenset[int]()
+        for adding in (False, True):
+            left = sorted(candidates)
+            used = set(columns) - set(left) if adding else set(columns)
+            while left:
+                objectives = self._after_toggling(used, left, adding)
+                used ^= {left.pop(int(objectives.argmin()))}
+                if objectives.min() < best - 1e-12:
+                    best, closed = objectives.min(), frozenset(columns) - used
+        return closed
+
+    def _fit(self, columns: Collection[int]) -> tuple[Array, Array]:
+        """H⁻¹, padded with zeros, and the residuals as a linear map of u."""
+        block = np.ix_(*[[0, *sorted(columns)]] * 2)
+        inverse = np.zeros_like(self._whole)
+        inverse[block] = np.linalg.inv(self._whole[block] + _RIDGE * np.eye(len(columns) + 1))
+        return inverse, self._unexplained(inverse, self._targets)
+
+    def _unexplained(self, inverse: Array, columns: Array | list[int]) -> Array:
+        return np.eye(len(inverse))[:, columns] - inverse @ self._whole[:, columns]
+
+    def _after_toggling(self, used: set[int], toggles: list[int], adding: bool) -> Array:
+        """The objective after each single change, which moves H⁻¹ by ±vvᵀ for some v."""
+        inverse, residuals = self._fit(used)
+        if adding:
+            v = self._unexplained(inverse, toggles)
+            v /= np.sqrt(np.abs((v * (self._whole @ v)).sum(axis=0)) + _RIDGE)
+        else:
+            v = inverse[:, toggles] / np.sqrt(inverse[toggles, toggles])
+        sign = 1 if adding else -1
+        losses, pulls = np.zeros((2, len(self.shares), len(toggles)))
+        for target, residual in zip(self._targets, residuals.T, strict=True):
+            changed = residual[:, None] - sign * v * (self._whole[target] @ v)
+            gradients = self._moments @ changed
+            losses += (changed * gradients).sum(axis=1)
+            pulls += (gradients * (inverse @ gradients)).sum(axis=1)
+            pulls += sign * (gradients * v).sum(axis=1) ** 2
+        loss, spread = self._combine(losses, pulls)
+        return loss + _PENALTY * spread
+
+    def _combine(self, losses: Array, pulls: Array) -> tuple[Array, Array]:
+        loss = np.maximum(self.shares @ losses, 1e-12)
+        return loss, self.shares @ (np.maximum(pulls, 0) + (losses - loss) ** 2 / (2 * loss))
