@@ -15,9 +15,13 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(csrc)
-add_compile_options(-Wall -Wextra $<$<BOOL:${STABLEFIT_WERROR}>:-Werror>)
+string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra")
+if(STABLEFIT_WERROR)
+  string(APPEND CMAKE_CXX_FLAGS " -Werror")
+endif()
 if(STABLEFIT_SANITIZE)
-  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -26,7 +30,6 @@ add_library(stablefit_cpu STATIC
   csrc/core/parallel.cpp
   csrc/cpu/batch.cpp
   csrc/cpu/decorrelation.cpp
-  csrc/cpu/descent.cpp
   csrc/cpu/feature_map.cpp
   csrc/cpu/passes.cpp
   csrc/cpu/rff.cpp
@@ -63,3 +66,5 @@ find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_native NO_EXTRAS csrc/bindings/module.cpp)
 target_link_libraries(_native PRIVATE stablefit_cpu)
 install(TARGETS _native DESTINATION stablefit)
+
+include(cmake/cuda.cmake)

@@ -106,8 +106,8 @@ def unharmed(kind, seed):
     return model.support_[:5].all(), ratio
 
 
-def worst_accuracy(seed):
-    (X, y, _), test = make_anticausal(task="classification", random_state=seed)
+def worst_accuracy(seed, noise):
+    (X, y, _), test = make_anticausal(task="classification", noise=noise, random_state=seed)
     models = [(LogisticRegression(), slice(None)), (sf.HRMClassifier(), slice(None))]
     return [
         1 - errors(model.fit(X[:, columns], y), test, columns, "error_rate").worst
@@ -127,5 +127,7 @@ if __name__ == "__main__":
     for kind in IID:
         kept, ratios = zip(*(unharmed(kind, seed) for seed in SEEDS), strict=True)
         print(f"| {kind} | {sum(kept)} | {max(ratios):.3f} |", flush=True)
-    means = np.mean([worst_accuracy(seed) for seed in SEEDS], axis=0)
-    print("\nWorst accuracy: logistic {:.1%}, HRM {:.1%}, oracle {:.1%}".format(*means))
+    print("\n| `noise` | logistic regression | `HRMClassifier` | oracle |\n|---|---|---|---|")
+    for noise in (0.3, 1, 2):
+        means = np.mean([worst_accuracy(seed, noise) for seed in SEEDS], axis=0)
+        print("| {} | {:.1%} | {:.1%} | {:.1%} |".format(noise, *means))

@@ -153,6 +153,24 @@ void bind_mixture(py::module_& module) {
       "x"_a.noconvert(), "w"_a, "forms"_a);
 }
 
+py::tuple as_tuple(const Descent& result) {
+  const py::array_t<double> weights(result.weights.size(), result.weights.data());
+  return py::make_tuple(weights, result.values.before, result.values.after);
+}
+
+void bind_descent(py::module_& module) {
+  module.def(
+      "descend",
+      [](const Dense<double>& q, double min_ess, double low, double high, int max_iter) {
+        require(q.ndim() == 2 && q.shape(0) > 1, "q", "has the wrong shape");
+        const Index size = q.shape(0);
+        const double* matrix = dense_data(q, {size, size}, "q");
+        return as_tuple(without_gil(
+            [&] { return descend_matrix(matrix, size - 1, {min_ess, low, high}, max_iter); }));
+      },
+      "q"_a, "min_ess"_a, "low"_a, "high"_a, "max_iter"_a);
+}
+
 template <class T>
 Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
   require(frequencies.ndim() == 2 && frequencies.size() > 0, "frequencies", "has the wrong shape");
@@ -202,8 +220,7 @@ void bind_fourier(py::module_& module) {
         const double* fixed = dense_data(memory_weights, {x.rows - batch}, "memory_weights");
         const Descent result = without_gil(
             [&] { return weigh_batch(x, batch, fixed, spectrum, {min_ess, low, high}, max_iter); });
-        return py::make_tuple(py::array_t<double>(batch, result.weights.data()), result.before,
-                              result.after);
+        return as_tuple(result);
       },
       "x"_a.noconvert(), "memory_weights"_a, "frequencies"_a, "phases"_a, "min_ess"_a, "low"_a,
       "high"_a, "max_iter"_a);
@@ -219,6 +236,7 @@ PYBIND11_MODULE(_native, module) {
   bind_passes<float>(module);
   bind_passes<double>(module);
   bind_mixture(module);
+  bind_descent(module);
   bind_fourier<float>(module);
   bind_fourier<double>(module);
   module.def("available_simd", available_simd);

@@ -71,7 +71,7 @@ void subtract_own_blocks(Matrix<const T> z, Index k, Index batch, const double* 
 
 // The memory's weights are fixed, so all its rows fold into one last row and column of Q.
 template <class T>
-Quadratic wide_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
+Vector wide_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
   const Index n = z.rows, size = batch + 1;
   Vector q(size * size);
   const Vector gram = row_gram(z);
@@ -83,24 +83,26 @@ Quadratic wide_form(Matrix<const T> z, Index k, Index batch, const double* memor
     row[batch] += sum_of(n - batch, [&](Index l) { return memory_weights[l] * entry(batch + l); });
   }
   subtract_own_blocks(z, k, batch, memory_weights, q);
-  return [q = std::move(q), batch, size](const Vector& weights, Vector& slope) {
-    const auto row = [&](Index i) {
-      return dot(&q[i * size], weights.data(), batch) + q[i * size + batch];
-    };
-    for (Index i = 0; i < batch; ++i) slope[i] = row(i);
-    return dot(slope.data(), weights.data(), batch) + row(batch);
-  };
+  return q;
+}
+
+template <class Quadratic>
+Descent descend_serially(Quadratic quadratic, Index batch, WeightLimits limits, int max_iter) {
+  Vector workspace(kDescentVectors * batch), weights(batch);
+  const Values values =
+      descend(SerialTeam{batch}, quadratic, limits, max_iter, workspace.data(), weights.data());
+  return {std::move(weights), values};
 }
 
 template <class T>
-Quadratic tall_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
+auto tall_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
   std::vector<T> all(z.rows), scores(batch);
   std::copy_n(memory_weights, z.rows - batch, all.begin() + batch);
-  return [=](const Vector& weights, Vector& slope) mutable {
+  return [=](const double* weights, double* slope) mutable {
     const Index size = z.columns + 1;
     const auto map = FeatureMap<T>::identity(z.columns);
     Vector form(size * size);
-    std::ranges::copy(weights, all.begin());
+    std::copy_n(weights, batch, all.begin());
     weighted_moments(z, all.data(), map, form.data());
     form[0] = 0;
     for (Index j = 0; j < z.columns; ++j) std::fill_n(&form[(j + 1) * size + 1 + j - j % k], k, 0);
@@ -108,18 +110,29 @@ Quadratic tall_form(Matrix<const T> z, Index k, Index batch, const double* memor
         dot(form.data(), form.data(), size * size) - dot(form.data(), form.data(), size);
     for (Index j = 1; j < size; ++j) form[j] = form[j * size] /= 2;
     row_scores(slice(z, 0, batch), map, form.data(), scores.data());
-    std::ranges::copy(scores, slope.begin());
+    std::ranges::copy(scores, slope);
     return value;
   };
 }
 
 }  // namespace
 
+Descent descend_matrix(const double* q, Index batch, WeightLimits limits, int max_iter) {
+  const auto quadratic = [=](const double* weights, double* slope) {
+    const auto row = [&](Index i) {
+      return dot(q + i * (batch + 1), weights, batch) + q[i * (batch + 1) + batch];
+    };
+    for (Index i = 0; i < batch; ++i) slope[i] = row(i);
+    return dot(slope, weights, batch) + row(batch);
+  };
+  return descend_serially(quadratic, batch, limits, max_iter);
+}
+
 template <class T>
 Descent weigh_batch(Matrix<const T> x, Index batch, const double* memory_weights,
                     Spectrum<T> spectrum, WeightLimits limits, int max_iter) {
   const Index n = x.rows, k = spectrum.count, q = x.columns * k;
-  if (x.columns == 1) return {Vector(batch, 1), 0, 0};  // no pairs
+  if (x.columns == 1) return {Vector(batch, 1), {0, 0}};  // no pairs
   const Buffer<T> features = standard_features(x, spectrum);
   const Matrix<const T> z{features.data(), n, q, 1, n};
 
@@ -128,11 +141,12 @@ Descent weigh_batch(Matrix<const T> x, Index batch, const double* memory_weights
   const double wide_cost = 0.5 * q * n * n + square * (0.25 * q * (k + 1) + 30 * steps);
   const double tall_cost = steps * q * q * (0.5 * (n + batch) + 300);
   const bool wide = n <= q || (n <= 4096 && wide_cost < tall_cost);
-  const auto form = wide ? wide_form<T> : tall_form<T>;
-  Descent result = descend(form(z, k, batch, memory_weights), batch, limits, max_iter);
+  Descent result =
+      wide ? descend_matrix(wide_form(z, k, batch, memory_weights).data(), batch, limits, max_iter)
+           : descend_serially(tall_form(z, k, batch, memory_weights), batch, limits, max_iter);
 
   const double total = std::accumulate(memory_weights, memory_weights + n - batch, 1.0 * batch);
-  for (double* value : {&result.before, &result.after}) {
+  for (double* value : {&result.values.before, &result.values.after}) {
     *value = std::max(*value, 0.0) / (total * total * q * (q - k + 1));
   }
   return result;

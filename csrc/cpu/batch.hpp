@@ -1,10 +1,20 @@
 // StableNet's whole step for one batch, in one call.
 #pragma once
 
-#include "cpu/descent.hpp"
+#include <vector>
+
+#include "core/descent.hpp"
 #include "cpu/rff.hpp"
 
 namespace stablefit {
+
+struct Descent {
+  std::vector<double> weights;
+  Values values;
+};
+
+// Minimises (w, 1)ᵀ q (w, 1), for a symmetric q of side batch + 1.
+Descent descend_matrix(const double* q, Index batch, WeightLimits limits, int max_iter);
 
 // Weighs the first `batch` rows of x. The others are the memory, and keep `memory_weights`.
 //

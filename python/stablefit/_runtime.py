@@ -4,7 +4,7 @@ import os
 from importlib.metadata import version
 from typing import Any
 
-from stablefit import _native
+from stablefit import _cuda, _native
 
 __version__ = version("stablefit")
 
@@ -22,7 +22,9 @@ def build_info() -> dict[str, Any]:
     -------
     dict
         ``version``, ``compiler``, ``simd`` (the path in use; the environment variable
-        ``STABLEFIT_SIMD`` forces one), ``simd_available``, ``threads`` and ``threading``.
+        ``STABLEFIT_SIMD`` forces one), ``simd_available``, ``threads``, ``threading``, and
+        ``cuda``: whether the CUDA kernels were ``built``, and for the ``devices`` used so far,
+        whether they run them or plain torch ops.
     """
     return {
         "version": __version__,
@@ -31,4 +33,5 @@ def build_info() -> dict[str, Any]:
         "simd_available": _native.available_simd(),
         "threads": _native.max_threads(),
         "threading": _native.threading_layer(),
+        "cuda": _cuda.info(),
     }

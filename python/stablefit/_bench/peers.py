@@ -102,25 +102,34 @@ def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
     return call
 
 
-def weigher_step(X: Array, w: Array, *, k: int) -> Call:
+def weigher_step(X: Array, w: Array, *, k: int, device: Any = "cpu") -> Call:
     import torch
 
     from stablefit.torch import StableNetWeigher
 
-    weigher = StableNetWeigher(X.shape[1], n_frequencies=k, memory_size=len(X), random_state=0)
-    weigher(torch.from_numpy(X[::-1] + w[:, None]))  # fills the memory
-    return partial(weigher, torch.from_numpy(X))
+    weigher = StableNetWeigher(
+        X.shape[1], n_frequencies=k, memory_size=len(X), random_state=0, device=device
+    )
+    weigher(torch.from_numpy(X[::-1] + w[:, None]).to(device))  # fills the memory
+    return partial(weigher, torch.from_numpy(X).to(device))
 
 
-def autograd_steps(X: Array, w: Array, *, k: int) -> Call:
+def weigher_objective(z: Any, share: Any, apart: Any) -> Any:
+    second = (((z * share[:, None]).T @ z) * apart).flatten()
+    return second @ second + (share @ z).square().sum()
+
+
+def autograd_steps(
+    X: Array, w: Array, *, k: int, device: Any = "cpu", objective: Any = weigher_objective
+) -> Call:
     """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
     import torch
 
     from stablefit.torch import _plain
 
-    x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])), X.shape[1]
+    x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])).to(device), X.shape[1]
     column = torch.arange(p).repeat_interleave(k)
-    apart, memory = (column != column[:, None]).to(x.dtype), x.new_ones(len(X))
+    apart, memory = (column != column[:, None]).to(x), x.new_ones(len(X))
 
     def standardise(values: Any) -> Any:
         return (values - values.mean(dim=0)) / (values.std(dim=0) + 1e-6)
@@ -132,9 +141,8 @@ def autograd_steps(X: Array, w: Array, *, k: int) -> Call:
         optimizer = torch.optim.Adam([logits], lr=0.1)
         for _ in range(20):
             share = torch.cat([len(X) * logits.softmax(dim=0), memory]) / len(x)
-            second = (((z * share[:, None]).T @ z) * apart).flatten()
             optimizer.zero_grad()
-            (second @ second + (share @ z).square().sum()).backward()
+            objective(z, share, apart).backward()
             optimizer.step()
         return len(X) * logits.detach().softmax(dim=0)
 

@@ -34,6 +34,7 @@ class _DWR(LinearModel):
         max_iter: int = 2000,
         tol: float = 1e-4,
         random_state: Any = None,
+        device: Any = "cpu",
         verbose: bool | None = None,
     ) -> None:
         self.alpha = alpha
@@ -48,6 +49,7 @@ class _DWR(LinearModel):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.device = device
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -104,7 +106,7 @@ class DWRRegressor(LinearRegressor, _DWR):
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
     features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
-tol, random_state, verbose
+tol, random_state, device, verbose
         As for `Decorrelator`.
 
     Attributes
@@ -134,7 +136,7 @@ class DWRClassifier(LinearClassifier, _DWR):
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
     features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
-tol, random_state, verbose
+tol, random_state, device, verbose
         As for `Decorrelator`.
 
     Attributes

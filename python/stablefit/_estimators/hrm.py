@@ -12,7 +12,7 @@ from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._rows import Rows
 from stablefit._solvers.hrm.mixture import Data, MixturePass
-from stablefit._solvers.hrm.search import Search
+from stablefit._solvers.hrm.search import FOR_LABELS, FOR_VALUES, Bar, Search
 from stablefit._solvers.linear import (
     environment_moments,
     least_squares,
@@ -31,7 +31,7 @@ class _HRM(SelectorMixin, LinearModel):
     _fit_model: Callable[..., tuple[Array, Any]]
     _target_columns: Callable[..., Array]
     _alpha: float
-    _highest_price: float  # the most likelihood that a unit of evidence may cost
+    _bar: Bar
     _run_pass: MixturePass = staticmethod(_native.mixture_pass)
 
     def __init__(self, *, n_environments: int = 2, feedback: bool = True) -> None:
@@ -77,7 +77,7 @@ class _HRM(SelectorMixin, LinearModel):
             set(positions.tolist()),
             positions[testable & enough].tolist(),
             self.n_environments,
-            self._highest_price,
+            self._bar,
             environment_moments(rows, given[1]) if given else None,
         )
         search.run(feedback=self.feedback)
@@ -148,7 +148,7 @@ class HRMRegressor(LinearRegressor, _HRM):
 
     _fit_model = staticmethod(least_squares)
     _alpha = 0.0
-    _highest_price = 3.0
+    _bar = FOR_VALUES
 
     def _target_columns(self, target: Array) -> Array:
         return target[:, None]
@@ -173,7 +173,7 @@ class HRMClassifier(LinearClassifier, _HRM):
 
     _fit_model = staticmethod(logistic)
     _alpha = 1e-4
-    _highest_price = 5.0  # a label says less than a value, so its effects cost more to drop
+    _bar = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
         check_width(len(self.classes_), _MAX_COLUMNS, " of y's classes")

@@ -5,7 +5,7 @@ import numpy as np
 
 from stablefit._display import Displayed, Table
 from stablefit._solvers.hrm.gates import Gates
-from stablefit._solvers.hrm.search import LEAST_EVIDENCE, Search
+from stablefit._solvers.hrm.search import Search
 from stablefit._table import Schema
 from stablefit._validation import Array
 
@@ -31,8 +31,8 @@ class HRMReport(Displayed):
 
         - ``kept``
         - ``evidence``: G, the gain in twice the log-likelihood from letting the column's link to
-          the target differ between environments, less a BIC penalty. Above 10 it may be dropped.
-          None if it was not tested.
+          the target differ between environments, less a BIC penalty. It may be dropped
+          above 10, or above 30 for a classifier. None if it was not tested.
         - ``cost``: the relative rise in the training mean squared error without it. For columns
           dropped together, that of the set.
         - ``instability_left``: the share of the disagreement between environments that remains
@@ -82,7 +82,7 @@ def describe(title: str, search: Search, schema: Schema, labels: Array, enough: 
         )
     elif not enough:
         summary = "too few rows, or a constant target, so no search was made. All columns are kept."
-    elif max(search.evidence.values(), default=0) > LEAST_EVIDENCE:
+    elif max(search.evidence.values(), default=0) > search.bar.least_evidence:
         summary = "no heterogeneity was found that dropping columns would cure. All are kept."
     else:
         summary = "no heterogeneity was found. All columns are kept."

@@ -13,8 +13,10 @@ has a smooth, unconstrained dual in x = (ν, θ), whose size does not depend on 
 Centring f keeps ν from coupling with θ. E is the mean under the rows' existing weights.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -61,25 +63,27 @@ class Dual:
     terms: Terms
     low: float
     high: float
+    device: Any = None  # a CUDA device for the passes
 
     @cached_property
-    def _source(self) -> tuple[Rows, FeatureMap | None]:
-        if len(self.rows.X) * self.terms.size > _CACHED_VALUES:
-            return self.rows, self.features
-        return Rows(_native.features(self.rows.X, self.features), self.rows.base), None
+    def _run_pass(self) -> Callable[[Array, float, float], tuple[Array, float]]:
+        rows = self.rows
+        if self.device is not None:
+            from stablefit._cuda.compose import DevicePass
+
+            return DevicePass(self.device, rows.X, rows.base, self.features)
+        if len(rows.X) * self.terms.size > _CACHED_VALUES:
+            return partial(_cpu_pass, rows, self.features)
+        return partial(_cpu_pass, Rows(_native.features(rows.X, self.features), rows.base), None)
 
     def origin(self) -> Point:
         """Uniform weights, which need no pass."""
         return Point(np.zeros_like(self.terms.means), 0.5, self.terms.means, 0.0)
 
     def evaluate(self, x: Array) -> Point:
-        rows, features = self._source
-        form, means = self.terms.form(x), self.terms.means
-        sums, spread = np.zeros_like(self.terms.means), 0.0
-        for X, base in rows.blocks():
-            moments, squares = _native.dual_pass(X, base, features, form, self.low, self.high)
-            sums += self.terms.read(moments) / rows.total
-            spread += squares / rows.total
+        rows, means = self.rows, self.terms.means
+        moments, squares = self._run_pass(self.terms.form(x), self.low, self.high)
+        sums, spread = self.terms.read(moments) / rows.total, squares / rows.total
         if not np.isfinite(spread):
             raise ValueError(
                 f"The weights overflow {rows.X.dtype}. Remove the outliers of X, rescale "
@@ -102,3 +106,14 @@ class Dual:
         scale = self.terms.scale
         variance = scale * self.terms.read(squares / squares[0, 0]) - self.terms.means**2
         return np.maximum(variance, 0.1 * scale**2)
+
+
+def _cpu_pass(
+    rows: Rows, features: FeatureMap | None, form: Array, low: float, high: float
+) -> tuple[Array, float]:
+    results = (_native.dual_pass(*block, features, form, low, high) for block in rows.blocks())
+    moments, squares = next(results)
+    for more_moments, more_squares in results:
+        moments += more_moments
+        squares += more_squares
+    return moments, squares

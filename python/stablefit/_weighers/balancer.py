@@ -33,7 +33,7 @@ class ConfounderBalancer(Weigher):
         Balance the covariates' means, their mean ranks, or random Fourier features of them.
     min_ess : float, default=0.1
         The floor on the effective sample size. Balance is exact if that is possible above it.
-    n_frequencies, min_weight, max_weight, max_iter, tol, random_state, verbose
+    n_frequencies, min_weight, max_weight, max_iter, tol, random_state, device, verbose
         As for `Decorrelator`.
 
     Attributes
@@ -56,6 +56,7 @@ class ConfounderBalancer(Weigher):
         max_iter: int = 2000,
         tol: float = 1e-4,
         random_state: Any = None,
+        device: Any = "cpu",
         verbose: bool | None = None,
     ) -> None:
         self.treatment = treatment
@@ -67,6 +68,7 @@ class ConfounderBalancer(Weigher):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.device = device
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

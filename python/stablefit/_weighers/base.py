@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit import _cuda
 from stablefit._features import FeatureMap, FourierMap, mean_weights, rough_maps, standardise
 from stablefit._progress import progress_bar
 from stablefit._rows import Rows
@@ -41,6 +42,7 @@ class Weigher(BaseEstimator, ABC):
     max_weight: float | None
     max_iter: int
     tol: float
+    device: Any
     verbose: bool | None
 
     @abstractmethod
@@ -111,6 +113,7 @@ class Weigher(BaseEstimator, ABC):
         limits = Limits(
             min_ess, self.max_iter, float(self.tol), _RFF_RIDGE * (self.features == "rff")
         )
+        device = _cuda.resolve(self.device)
         pairs, names = self._pair_weights(schema), schema.names
         count, sample = self._features_per_column(len(names)), rows.sample()
         linear, ranks = rough_maps(sample)
@@ -131,7 +134,7 @@ class Weigher(BaseEstimator, ABC):
         alike = targeted & (np.abs(likeness) > _NOT_SEPARABLE)
         pairs = np.kron(pairs * (targeted & ~alike), np.ones((count, count)))
         terms = Terms(pairs, holds.repeat(count), correlation)
-        dual = Dual(rows, features, terms, low, high)
+        dual = Dual(rows, features, terms, low, high, device)
 
         with progress_bar(self.verbose, desc=type(self).__name__, unit=" passes") as bar:
 

@@ -34,6 +34,8 @@ class Decorrelator(Weigher):
         The root-mean-square error to aim for in the weights.
     random_state : int, RandomState or None, default=None
         Seeds the Fourier features. The others are not random.
+    device : str, default="cpu"
+        "cuda" or "cuda:N" runs the solver's passes on that GPU, through PyTorch.
     verbose : bool, optional
         Whether to show a progress bar. By default one appears, in a terminal or a notebook, once
         a fit has run for two seconds.
@@ -65,6 +67,7 @@ class Decorrelator(Weigher):
         max_iter: int = 2000,
         tol: float = 1e-4,
         random_state: Any = None,
+        device: Any = "cpu",
         verbose: bool | None = None,
     ) -> None:
         self.features = features
@@ -77,6 +80,7 @@ class Decorrelator(Weigher):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.device = device
         self.verbose = verbose
 
     def _pair_weights(self, schema: Schema) -> Array:

@@ -52,18 +52,19 @@ def make_anticausal(
     n_effects: int = 1,
     *,
     task: str = "regression",
+    noise: float = 0.3,
     n_test: int = 2000,
     random_state: Any = None,
 ) -> tuple[Sample, Sample]:
     """HRM's anti-causal simulation: some columns are effects of the target, with changing noise.
 
-    The first `n_causes` columns are Φ ~ N(μₑ, I), and y = θ·Φ + 0.1Φ₁Φ₂Φ₃ + 0.3ε. The last
+    The first `n_causes` columns are Φ ~ N(μₑ, I), and y = θ·Φ + 0.1Φ₁Φ₂Φ₃ + noise·ε. The last
     `n_effects` are Ψ = θ_ψ y + σₑε′. σₑ rises from 0.2 to 2.55 over ten environments. Training
     draws its `n_samples` rows from the first three, at 10:1:1. The test has `n_test` from each.
     The seed also draws θ ~ N(1, I) and θ_ψ ~ N(0.5, 0.1).
 
-    With ``task="classification"`` the label is whether y, with noise of half the signal's size in
-    place of 0.3ε, is above its median in the first environment. Then Ψ = ±1 + σₑε′.
+    With ``task="classification"`` the label is whether y is above its median in the first
+    environment, and Ψ = ±1 + σₑε′.
 
     The constants are calibrated to the published error of least squares. They are not confirmed
     to be the authors' own.
@@ -77,6 +78,7 @@ def make_anticausal(
     check_number(n_causes, "n_causes", 3, integer=True)
     check_number(n_effects, "n_effects", 1, integer=True)
     check_number(n_test, "n_test", 1, integer=True)
+    check_number(noise, "noise", 0)
     check_choice(task, "task", ["regression", "classification"])
     rng = np.random.default_rng(random_state)
     theta, links = rng.normal(1, 1, n_causes), rng.normal(0.5, np.sqrt(0.1), n_effects)
@@ -86,12 +88,11 @@ def make_anticausal(
         causes = rng.standard_normal((len(index), n_causes))
         causes[:, -2:] += _MEANS[index]
         signal = causes @ theta + 0.1 * causes[:, :3].prod(axis=1)
-        noise = rng.standard_normal(len(index))
+        y = signal + noise * rng.standard_normal(len(index))
         if task == "regression":
-            y = signal + 0.3 * noise
             echo = y[:, None] * links
         else:
-            y = (signal + np.linalg.norm(theta) / 2 * noise > theta[-2:].sum()).astype(np.int64)
+            y = (y > theta[-2:].sum()).astype(np.int64)
             echo = 2 * y[:, None] - 1
         effects = echo + _NOISE[index, None] * rng.standard_normal((len(index), n_effects))
         return np.hstack([causes, effects]), y, index + 1

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stablefit import _native, kernels
+from stablefit import _cuda, _native, kernels
+from stablefit._cuda import compose, select
 from stablefit._validation import Array, check_spectrum_shapes, label_numbers
 from stablefit.torch import _plain
 
@@ -60,12 +61,20 @@ def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
 def check_tensor(value: Any, name: str) -> None:
     if not isinstance(value, Tensor):
         raise ValueError(f"{name} must be a Tensor; got {type(value).__name__}.")
-    if value.is_complex() or value.layout != torch.strided:
-        raise ValueError(f"{name} must be dense and real; got {value.layout}, {value.dtype}.")
+    eight_bit_float = value.is_floating_point() and value.dtype.itemsize < 2
+    if value.is_complex() or eight_bit_float or value.layout != torch.strided:
+        raise ValueError(
+            f"{name} must be dense and real, and not an 8-bit float; "
+            f"got {value.layout}, {value.dtype}."
+        )
+
+
+def checked_device(device: str | torch.device) -> torch.device:
+    return _cuda.resolve(device) if str(device).startswith("cuda") else torch.device(device)
 
 
 def _has_kernels(x: Tensor) -> bool:
-    return x.device.type == "cpu"
+    return x.device.type in ("cpu", "cuda")
 
 
 def _prepare(**tensors: Tensor) -> list[Tensor]:
@@ -91,15 +100,24 @@ def _group_labels(groups: Any, x: Tensor) -> Tensor:
     return groups.to(x.device)
 
 
+def _all_finite(*tensors: Tensor) -> Tensor:
+    return torch.stack([tensor.sum() for tensor in tensors]).isfinite().all()
+
+
 def _array(tensor: Tensor) -> Array:
     return tensor.numpy(force=True)
 
 
-@torch.library.custom_op("stablefit::decorrelation_loss", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("stablefit::decorrelation_loss", mutates_args=())
 def _loss(
     x: Tensor, w: Tensor, groups: Tensor | None, want_x: bool, want_w: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The loss, with the gradients that backward will need: they share its covariance."""
+    if select.handles(x):
+        results = compose.decorrelation(x, w, groups, want_x, want_w)
+        if (w.min() >= 0) & _all_finite(*results):
+            return results
+        # Bad input, or a range that needs care. The CPU names the one and handles the other.
     labels = None if groups is None else _array(groups)
     value, in_w, in_x = kernels._decorrelation(
         _array(x), _array(w), labels, None, grad_w=want_w, grad_x=want_x
@@ -108,8 +126,8 @@ def _loss(
         raise ValueError(f"The loss overflows {x.dtype}; rescale x.")
     return (
         x.new_tensor(value),
-        torch.from_numpy(in_x) if want_x else x.new_empty(0),
-        torch.from_numpy(in_w) if want_w else x.new_empty(0),
+        torch.from_numpy(in_x).to(x.device) if want_x else x.new_empty(0),
+        torch.from_numpy(in_w).to(x.device) if want_w else x.new_empty(0),
     )
 
 
@@ -140,9 +158,14 @@ def _loss_backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple[Tensor |
 _loss.register_autograd(_loss_backward, setup_context=_save_loss)
 
 
-@torch.library.custom_op("stablefit::rff", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("stablefit::rff", mutates_args=())
 def _rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-    return torch.from_numpy(kernels.rff(_array(x), _array(frequencies), _array(phases)))
+    if select.handles(x):
+        with select.primitives(x.device) as ops:
+            features = ops.rff(x, frequencies, phases)
+        if _all_finite(features):
+            return features
+    return torch.from_numpy(kernels.rff(*map(_array, (x, frequencies, phases)))).to(x.device)
 
 
 @_rff.register_fake
@@ -150,11 +173,14 @@ def _(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     return x.new_empty(x.shape[0], frequencies.numel())
 
 
-@torch.library.custom_op("stablefit::rff_grad", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("stablefit::rff_grad", mutates_args=())
 def _rff_grad(
     x: Tensor, frequencies: Tensor, phases: Tensor, upstream: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     # Unchecked: a gradient scaler sends infinities on purpose, and must see them come out.
+    if select.handles(x):
+        with select.primitives(x.device) as ops:
+            return ops.rff_grad(x, frequencies, phases, upstream)
     in_x, in_frequencies, in_phases = _native.rff_grad(
         *map(_array, (x, frequencies, phases, upstream))
     )

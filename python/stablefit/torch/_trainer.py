@@ -18,6 +18,7 @@ from stablefit.torch._context import context_features
 from stablefit.torch._data import Batch, Batches
 from stablefit.torch._losses import LOSSES
 from stablefit.torch._modes import evaluating, seeded
+from stablefit.torch._ops import checked_device
 from stablefit.torch._weigher import StableNetWeigher
 
 
@@ -108,7 +109,7 @@ class StableNetTrainer:
                 )
         self.model = nn.Sequential(backbone, head)
         if device is not None:
-            self.model.to(device)
+            self.model.to(checked_device(device))
         self._task, self._weighting, self._weigher = task, weighting, weigher
         self._context_layers, self._epochs, self._batch_size = (
             context_layers,
@@ -251,7 +252,9 @@ class StableNetTrainer:
 
     def _default_weigher(self, n_features: int) -> StableNetWeigher:
         memory = "average" if self._weighting == "batch" else "none"
-        return StableNetWeigher(n_features, memory=memory, random_state=self._seed)
+        return StableNetWeigher(
+            n_features, memory=memory, random_state=self._seed, device=self._device
+        )
 
     def _weigh(self, features: Tensor) -> Tensor:
         features = features.flatten(1)

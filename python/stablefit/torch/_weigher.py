@@ -1,18 +1,16 @@
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from stablefit import _native
+from stablefit._cuda import compose, select
 from stablefit._validation import (
-    Array,
     check_choice,
     check_finite,
     check_number,
     check_weight_limits,
 )
-from stablefit.torch._ops import check_tensor
+from stablefit.torch._ops import check_tensor, checked_device
 
 _MAX_VALUES = 1 << 29
 _MAX_SIDE = 16_384
@@ -52,6 +50,8 @@ class StableNetWeigher(nn.Module):
         Steps of the solver for each batch. The limits hold after any number.
     random_state : int, optional
         By default a seed is drawn from torch's generator.
+    device : str or torch.device, optional
+        Where the memory lives. A batch is solved on its own device, so the two should match.
 
     Attributes
     ----------
@@ -82,6 +82,7 @@ class StableNetWeigher(nn.Module):
         max_weight: float | None = None,
         max_iter: int = 30,
         random_state: int | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
         super().__init__()
         check_number(n_features, "n_features", 1, _MAX_SIDE, integer=True)
@@ -108,6 +109,8 @@ class StableNetWeigher(nn.Module):
         self.register_buffer("memory_variance", torch.zeros(size))
         self.register_buffer("seed", torch.tensor(random_state))
         self.register_buffer("steps", torch.tensor(0))
+        if device is not None:
+            self.to(checked_device(device))
 
     @torch.compiler.disable
     def forward(self, features: Tensor) -> Tensor:
@@ -116,20 +119,30 @@ class StableNetWeigher(nn.Module):
         They are on the features' device, in float64 for float64 and otherwise in float32.
         """
         batch = self._check(features)
-        dtype = torch.promote_types(features.dtype, torch.float32)
-        past, past_weights = self._recall(dtype)
+        past, past_weights = self._recall(batch)
+        rows = torch.cat([batch, past])
         rng = np.random.default_rng([int(self.seed), int(self.steps)])
         shape = (self.n_features, self.n_frequencies)
-        solved, self.dependence_before_, self.dependence_ = _native.weigh_batch(
-            np.concatenate([batch, past]),
-            past_weights,
-            self.frequency_scale * rng.standard_normal(shape),
-            rng.uniform(0, 2 * np.pi, shape),
-            *check_weight_limits(self.min_ess, self.min_weight, self.max_weight),
-            self.max_iter,
-        )
-        self.ess_ = float(1 / np.square(solved).mean())
-        weights = torch.from_numpy(solved).to(dtype).to(features.device)
+        waves = self.frequency_scale * rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
+        limits = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
+        if select.handles(rows) and len(batch) <= compose.MAX_BATCH and len(rows) <= 4096:
+            frequencies, phases = rows.new_tensor(np.stack(waves))
+            solved, values = compose.weigh_batch(
+                rows, past_weights, frequencies, phases, limits, self.max_iter
+            )
+            before, after = values.tolist()
+        else:
+            array, before, after = _native.weigh_batch(
+                rows.numpy(force=True),
+                past_weights.numpy(force=True),
+                *waves,
+                *limits,
+                self.max_iter,
+            )
+            solved = torch.from_numpy(array)
+        self.dependence_before_, self.dependence_ = before, after
+        self.ess_ = 1 / float(solved.square().mean())
+        weights = solved.to(batch.dtype).to(batch.device)
         if self.training:
             self._remember(features.detach(), weights)
             self.steps += 1
@@ -142,7 +155,7 @@ class StableNetWeigher(nn.Module):
             f"dependence {self.dependence_before_:.3g} -> {self.dependence_:.3g}"
         )
 
-    def _check(self, features: Tensor) -> Array:
+    def _check(self, features: Tensor) -> Tensor:
         check_tensor(features, "features")
         if features.ndim != 2 or features.shape[1] != self.n_features or len(features) == 0:
             raise ValueError(
@@ -156,24 +169,24 @@ class StableNetWeigher(nn.Module):
                 f"{_MAX_VALUES:,} values, and {_MAX_SIDE:,} on the shorter side. "
                 "Lower n_frequencies or the batch size."
             )
-        batch = _array(features, torch.promote_types(features.dtype, torch.float32))
+        batch = features.detach().to(torch.promote_types(features.dtype, torch.float32))
         limit = min(torch.finfo(self.memory_features.dtype).max, 1e30)
-        if not -limit <= float(batch.min()) <= float(batch.max()) <= limit:
-            check_finite(batch, name="features")
+        if not float(batch.abs().max()) <= limit:
+            check_finite(batch.numpy(force=True), name="features")
             raise ValueError(
                 f"features has values beyond ±{limit:g}, which the memory cannot hold."
             )
         return batch
 
-    def _recall(self, dtype: torch.dtype) -> tuple[Array, Array]:
+    def _recall(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The filled slots, spread out again to the variance that averaging took from them."""
-        variance = _array(self.memory_variance, dtype)
-        count = np.count_nonzero(variance)
-        rows = _array(self.memory_features[:count], dtype)
+        count = int(self.memory_variance.count_nonzero())
+        buffers = self.memory_features, self.memory_weights, self.memory_variance
+        rows, weights, variance = (buffer[:count].to(like) for buffer in buffers)
         if count and self.memory == "average":
-            mean = rows[0] + (rows - rows[0]).mean(axis=0)  # exact for a dead feature
-            rows = mean + (rows - mean) / np.sqrt(variance[:count, None])
-        return rows, _array(self.memory_weights[:count], torch.float64)
+            mean = rows[0] + (rows - rows[0]).mean(dim=0)  # exact for a dead feature
+            rows = mean + (rows - mean) / variance[:, None].sqrt()
+        return rows, weights
 
     def _remember(self, features: Tensor, weights: Tensor) -> None:
         count = min(len(features), len(self.memory_weights))
@@ -184,11 +197,7 @@ class StableNetWeigher(nn.Module):
         stored, stored_weights, variance = (buffer[:count] for buffer in buffers)
         new = torch.ones_like(variance)
         if self.memory == "average":
-            new[variance > 0] = 1 - self.momentum
+            new.masked_fill_(variance > 0, 1 - self.momentum)
         stored.lerp_(features[:count].to(stored), new[:, None])
         stored_weights.lerp_(weights[:count].to(stored_weights), new)
         variance.copy_((1 - new) ** 2 * variance + new**2)
-
-
-def _array(tensor: Tensor, dtype: torch.dtype) -> Any:
-    return tensor.detach().cpu().to(dtype).numpy(force=True)

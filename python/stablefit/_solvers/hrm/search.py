@@ -9,10 +9,20 @@ from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, Environments
 from stablefit._validation import Array
 
-LEAST_EVIDENCE = 10
 _LEAST_SHARE = 0.02  # a smaller latent environment is a handful of outliers
 _MAX_ROUNDS = 5
 _MAX_STARTS = 10
+
+
+@dataclass(frozen=True)
+class Bar:
+    least_evidence: float
+    highest_price: float  # the most log-likelihood that dropping may cost, over the evidence
+
+
+FOR_VALUES = Bar(10, 3)
+# Given a label, even a cause is not quite normal, and an effect carries more of what is known.
+FOR_LABELS = Bar(30, 7)
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Search:
     kept: set[int]
     eligible: list[int]
     n_environments: int
-    highest_price: float
+    bar: Bar
     known_parts: Array | None = None  # given environments' shares times their moments
 
     evidence: dict[int, float] = field(default_factory=dict)
@@ -49,7 +59,7 @@ class Search:
             for j, gain in gains.items():
                 self.evidence[j] = max(gain, self.evidence.get(j, gain))
             candidates = sorted(
-                (j for j in gains if gains[j] > LEAST_EVIDENCE), key=lambda j: -gains[j]
+                (j for j in gains if gains[j] > self.bar.least_evidence), key=lambda j: -gains[j]
             )
             starts = [candidates, *([j] for j in candidates[:_MAX_STARTS])]
             for start in starts if feedback and self.known_parts is None else [self.eligible]:
@@ -105,7 +115,9 @@ class Search:
         chance = loss_without * (len(gates.shares) - 1) * (len(rest) + 2) / count
         beyond_chance = (spread_without - chance) / max(spread, 1e-300)
         price = count * math.log1p(cost) / max(found.evidence, 1)  # likelihood lost, over G
-        if found.evidence <= LEAST_EVIDENCE or (latent and gates.shares.min() < _LEAST_SHARE):
+        if found.evidence <= self.bar.least_evidence or (
+            latent and gates.shares.min() < _LEAST_SHARE
+        ):
             accepted = False
         elif cost <= 0.02:
             accepted = not conditional or beyond_chance <= 0.25
@@ -116,7 +128,7 @@ class Search:
         else:
             accepted = (
                 (cost <= 0.25 and left <= 0.25 and price <= 8)
-                or (left <= 0.05 and price <= self.highest_price)
+                or (left <= 0.05 and price <= self.bar.highest_price)
                 or (beyond_chance <= 0.05 and price <= 2)
             )
         return Trial(columns, found, cost, left, accepted)

@@ -1,0 +1,41 @@
+# The CUDA module, and its twin that runs the same kernels on the CPU for the tests.
+set(STABLEFIT_CUDA AUTO CACHE STRING "Build the CUDA module: ON, OFF, or AUTO if nvcc 12+ works")
+option(STABLEFIT_CUDA_EMULATION "Also build the CUDA kernels for the CPU" OFF)
+
+function(add_cuda_module name kernels)
+  pybind11_add_module(${name} NO_EXTRAS csrc/bindings/cuda.cpp)
+  target_compile_definitions(${name} PRIVATE STABLEFIT_MODULE=${name})
+  target_link_libraries(${name} PRIVATE ${kernels} Threads::Threads)
+  install(TARGETS ${name} DESTINATION stablefit/_cuda)
+endfunction()
+
+string(TOUPPER "${STABLEFIT_CUDA}" wanted)
+if(wanted STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(wanted OFF)
+  if(CMAKE_CUDA_COMPILER)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE banner)
+    if(banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+      set(wanted ON)
+    endif()
+  endif()
+endif()
+
+if(wanted)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # sm_86 and sm_89 run sm_80's code, and later cards compile the PTX.
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)  # so that the module imports with no driver
+  enable_language(CUDA)
+  add_library(stablefit_cuda STATIC csrc/cuda/api.cu)
+  set_target_properties(stablefit_cuda PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+  add_cuda_module(_kernels stablefit_cuda)
+endif()
+
+if(STABLEFIT_CUDA_EMULATION)
+  add_library(stablefit_emulated STATIC csrc/cuda/emulation/api.cpp)
+  target_compile_options(stablefit_emulated PRIVATE -Wno-unknown-pragmas)
+  add_cuda_module(_emulated stablefit_emulated)
+endif()

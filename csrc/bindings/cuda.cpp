@@ -1,0 +1,25 @@
+// stablefit._cuda._kernels, or its emulated twin. It trusts the addresses that it is given.
+#include <pybind11/pybind11.h>
+
+#include "cuda/api.hpp"
+
+PYBIND11_MODULE(STABLEFIT_MODULE, module) {
+  namespace py = pybind11;
+  using stablefit::Index;
+  using stablefit::cuda::Address;
+  using stablefit::cuda::Call;
+  const py::call_guard<py::gil_scoped_release> without_gil;
+  py::class_<Call::Map>(module, "Map", py::module_local())
+      .def(py::init<Address, Address, Address, int>());
+  py::class_<Call>(module, "Call", py::module_local())
+      .def(py::init<int, Address, bool, Address, Index, Index, Index, Index>())
+      .def("moments", &Call::moments, without_gil)
+      .def("scores", &Call::scores, without_gil)
+      .def("products", &Call::products, without_gil)
+      .def("rff", &Call::rff, without_gil)
+      .def("rff_grad", &Call::rff_grad, without_gil)
+      .def("descend", &Call::descend, without_gil)
+      .def("moments_workspace", &Call::moments_workspace)
+      .def("rff_workspace", &Call::rff_workspace)
+      .def("descend_workspace", &Call::descend_workspace);
+}

@@ -1,0 +1,2 @@
+// The CUDA source, compiled as C++.
+#include "cuda/api.cu"
