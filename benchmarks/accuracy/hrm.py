@@ -1,11 +1,14 @@
 """HRM beside its baselines, and how often it succeeds, on seeds that chose no default.
 
-python benchmarks/accuracy/hrm.py
+python benchmarks/accuracy/hrm.py [--data FOLDER]
 """
 
+import argparse
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+from dwr import king_county
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import stablefit as sf
@@ -58,6 +61,12 @@ def also_follows_a_cause(random_state):
     return train, test
 
 
+def one_wrong_target(random_state):
+    train, test = make_anticausal(random_state=random_state)
+    train[1][0] = train[1].mean() + 4 * train[1].std()
+    return train, test
+
+
 def from_environments(chosen, random_state):
     """Trains on 600 fresh rows of each chosen environment, or 1,200 of one."""
     test = make_anticausal(random_state=random_state)[1]
@@ -70,6 +79,7 @@ SHIFTED = {  # name: (generator, causes, biased columns)
     "Anti-causal 9+1": (make_anticausal, 9, 1),
     "Anti-causal 5+5": (partial(make_anticausal, 1200, 5, 5), 5, 5),
     "9+1, Ψ also follows a cause": (also_follows_a_cause, 9, 1),
+    "9+1, one wrong target": (one_wrong_target, 9, 1),
     "9+1, 200 rows": (partial(make_anticausal, 200), 9, 1),
     "Selection bias, 200 rows": (partial(make_mixed_selection_bias, 200), 5, 1),
     "9+1, noise 0.5 and 1": (partial(from_environments, [2, 3]), 9, 1),
@@ -94,6 +104,9 @@ def iid(kind, seed, n=2000):
     draw = partial(rng.standard_t, 3) if kind == "heavy-tailed" else rng.standard_normal
     X, noise = draw((n + 10_000, 10)), 0.5 * draw(n + 10_000)
     y = X[:, :5] @ [0.5, -1, 1.5, -0.5, 1] * (kind != "pure noise")
+    if kind == "skewed, two weak causes":
+        X = rng.exponential(size=X.shape)
+        y = X[:, :5] @ [0.5, -0.5, 0.5, 0.05, 0.05]
     y += 0.5 * X[:, 0] ** 3 + X[:, :3].prod(axis=1) if kind == "cubic" else 0
     y += noise * (np.exp(0.7 * X[:, 0]) if kind == "heteroscedastic" else 1)
     return (X[:n], y[:n]), (X[n:], y[n:], np.zeros(10_000))
@@ -115,9 +128,19 @@ def worst_accuracy(seed, noise):
     ]
 
 
-IID = ["linear", "cubic", "heavy-tailed", "heteroscedastic", "pure noise"]
+IID = [
+    "linear",
+    "cubic",
+    "heavy-tailed",
+    "heteroscedastic",
+    "pure noise",
+    "skewed, two weak causes",
+]
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="holds king_county/kc_house_data.csv")
+    folder = parser.parse_args().data
     published_table()
     print("\n| task | latent environments | given environments |\n|---|---|---|")
     for task in SHIFTED:
@@ -131,3 +154,12 @@ if __name__ == "__main__":
     for noise in (0.3, 1, 2):
         means = np.mean([worst_accuracy(seed, noise) for seed in SEEDS], axis=0)
         print("| {} | {:.1%} | {:.1%} | {:.1%} |".format(noise, *means))
+    if folder:
+        print("\n| King County | columns dropped | mean RMSE over OLS's |\n|---|---|---|")
+        for name, transform in [("price", np.asarray), ("log price", np.log)]:
+            (X, y), (X_test, *rest) = next(king_county(folder, transform))
+            models = [
+                model.fit(X.to_numpy(), y) for model in (sf.HRMRegressor(), LinearRegression())
+            ]
+            ours, plain = (errors(model, (X_test.to_numpy(), *rest)).mean for model in models)
+            print(f"| {name} | {sum(~models[0].support_)} of {X.shape[1]} | {ours / plain:.2f} |")

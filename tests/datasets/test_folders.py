@@ -49,3 +49,10 @@ def test_a_corrupt_image_is_named(tmp_path, length):
 def test_other_layouts_are_refused(tmp_path, names, message):
     with pytest.raises(ValueError, match=message):
         load_image_folder(write(tmp_path, *names))
+
+
+def test_sixteen_bit_images_are_scaled(tmp_path):
+    Image.new("I;16", (3, 3), 2**15).save(write(tmp_path, "a/b/1.png") / "a/b/1.png")
+    images = load_image_folder(tmp_path)
+    assert images[0][0].mean() == pytest.approx(0.5, abs=0.01)
+    assert len(images.subset([])) == 0

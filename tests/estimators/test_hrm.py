@@ -85,6 +85,19 @@ def test_iid_data_loses_no_cause(kind):
     assert sf.HRMClassifier().fit(X, y > 0).support_.all()
 
 
+def test_weak_skewed_causes_are_kept():
+    rng = np.random.default_rng(1)
+    X = rng.exponential(size=(2000, 5))
+    assert (
+        sf.HRMRegressor().fit(X, X @ [1, 1, 1, 0.1, 0.1] + rng.standard_normal(2000)).support_.all()
+    )
+
+
+def test_one_wrong_target_does_not_hide_the_environments(data):
+    X, y, _ = data[0]
+    assert sf.HRMRegressor().fit(X, np.r_[100, y[1:]]).support_.tolist() == [True] * 9 + [False]
+
+
 def test_rescaling_changes_no_prediction(data):
     X, y, _ = data[0]
     moved = X * np.logspace(-6, 6, 10) * (-1) ** np.arange(10) + np.logspace(-5, 7, 10)

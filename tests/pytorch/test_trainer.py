@@ -123,6 +123,10 @@ def test_checkpoints_are_not_misused(tmp_path):
         regressor(epochs=3, checkpoint=path).fit(table())
     with pytest.raises(ValueError, match="other data: rows is 300 there and 99 here"):
         regressor(epochs=3, checkpoint=path).fit(table(99), resume=True)
+    with pytest.raises(ValueError, match=r"other optimizer: lr is 0\.05 there and 0\.5 here"):
+        regressor(epochs=3, lr=0.5, checkpoint=path).fit(table(), resume=True)
+    with pytest.raises(ValueError, match="other sample_weight"):
+        regressor(epochs=3, checkpoint=path).fit(table(), sample_weight=range(300), resume=True)
     torch.save(torch.load(path) | {"version": 99}, path)
     with pytest.raises(ValueError, match="version 99"):
         regressor(epochs=3, checkpoint=path).fit(table(), resume=True)
@@ -148,6 +152,11 @@ def test_sample_weight_follows_rows_through_a_shuffling_loader_with_workers():
     loader = DataLoader(TensorDataset(X, y + 50 * odd), 100, shuffle=True, num_workers=1)
     fitted = regressor(weighting="none", epochs=30).fit(loader, sample_weight=1 - odd)
     assert fitted.evaluate(TensorDataset(X, y)).errors["all"] < 0.1
+
+
+def test_float64_data_suits_a_float32_model():
+    data = TensorDataset(*(tensor.double() for tensor in table().tensors))
+    assert regressor().fit(data).evaluate(data).worst < 0.1
 
 
 def test_streams():

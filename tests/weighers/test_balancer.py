@@ -62,6 +62,7 @@ def test_fourier_features_balance_a_nonlinear_confounder(study):
     assert abs(curved) < 0.05 and flat > 0.4
 
 
+@pytest.mark.filterwarnings("ignore:The weights leave")
 def test_sample_weight_and_limits(study):
     X, treated = study[0][:300], study[1][:300] > 1
     counts = np.random.default_rng(0).integers(3, size=300)
@@ -87,3 +88,9 @@ def test_bad_input(study):
         balancer.weigh(X[:1], [7])
     with pytest.raises(ValueError, match="outcome contains NaN"):
         balancer.effect(np.full(4000, np.nan))
+
+
+def test_an_effect_without_balance_warns(study):
+    X = study[0]
+    with pytest.warns(UserWarning, match="'treatment' and 'x0' correlated"):
+        sf.ConfounderBalancer().fit(X, X[:, 0] > 0).effect(X[:, 0])

@@ -46,5 +46,7 @@ def test_names_stay_text():
 
 def test_it_says_when_little_was_done():
     X = np.random.default_rng(0).standard_normal((40, 200)) ** 3
-    assert "less than a tenth" in str(sf.Decorrelator(features="linear").fit(X).report())
+    assert "did not cut the mean correlation" in str(
+        sf.Decorrelator(features="linear").fit(X).report()
+    )
     assert "no pair of columns" in str(sf.Decorrelator(groups=[0] * 200).fit(X).report())

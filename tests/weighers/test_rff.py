@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 
 import stablefit as sf
@@ -40,3 +42,12 @@ def test_sample_weight_counts_rows():
     fit = sf.Decorrelator(features="rff", min_ess=0.8, tol=1e-9, random_state=0).fit
     weighted = fit(X, sample_weight=counts).weights_
     assert_close(weighted.repeat(counts), fit(X.repeat(counts, axis=0)).weights_, 1e-6)
+
+
+def test_the_report_shows_the_nonlinear_dependence():
+    x, noise = np.random.default_rng(0).standard_normal((2, 2000))
+    weigher = sf.Decorrelator(features="rff", random_state=0).fit(np.c_[x, x**2 + 0.3 * noise])
+    before, after = re.findall(r"Fourier features: (.*) before, (.*) after", str(weigher.report()))[
+        0
+    ]
+    assert float(after) < 0.75 * float(before)

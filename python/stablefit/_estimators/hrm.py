@@ -11,6 +11,7 @@ from stablefit import _native
 from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._rows import Rows
+from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, MixturePass
 from stablefit._solvers.hrm.search import FOR_LABELS, FOR_VALUES, Bar, Search
 from stablefit._solvers.linear import (
@@ -23,6 +24,7 @@ from stablefit._table import learn_table, read_environments
 from stablefit._validation import Array, check_number, check_width
 
 _MAX_COLUMNS = 256
+_OUTLIER = 10  # in root-mean-square residuals of least squares
 _LEAST_VALUES = 12  # a mixture of normals says nothing about a column with fewer
 
 
@@ -61,11 +63,14 @@ class _HRM(SelectorMixin, LinearModel):
         matrix, base, schema = learn_table(self, X, sample_weight)
         target = self._read_target(y, len(matrix), base)
         targets = self._target_columns(target)
-        check_width(matrix.shape[1] + targets.shape[1] - 1, _MAX_COLUMNS)
+        check_width(matrix.shape[1], _MAX_COLUMNS)
         given = None if environments is None else read_environments(environments, len(matrix), base)
 
         rows, _, n_values = standardised_table(Rows(matrix, base), targets, schema.names)
         n_targets = targets.shape[1]
+        if (usual := _usual_rows(rows, n_targets)) is not None:
+            trimmed = Rows(matrix, usual * (1.0 if base is None else base))
+            rows, _, n_values = standardised_table(trimmed, targets, schema.names)
         data = Data(rows, n_targets, _count(sample_weight, base, len(matrix)), self._run_pass)
         # Inside the search a column is its position in u = (1, targets, columns).
         positions = np.arange(matrix.shape[1]) + 1 + n_targets
@@ -101,6 +106,20 @@ class _HRM(SelectorMixin, LinearModel):
     def _get_support_mask(self) -> Array:
         check_is_fitted(self, "support_")
         return self.support_
+
+
+def _usual_rows(rows: Rows, n_targets: int) -> Array | None:
+    """The rows whose target is not a gross outlier, or None if that is all of them.
+
+    One such target can outweigh a whole environment, so the search leaves them out.
+    """
+    moments = rows.moments()
+    residuals = Gates(moments[None], n_targets).residuals(range(1 + n_targets, len(moments)))
+    form = residuals @ residuals.T
+    usual = _native.row_scores(rows.X, None, form) <= _OUTLIER**2 * max(
+        (form * moments).sum(), 1e-9
+    )
+    return None if usual.all() else usual
 
 
 def _count(sample_weight: Any, base: Array | None, n_rows: int) -> float:
@@ -176,5 +195,6 @@ class HRMClassifier(LinearClassifier, _HRM):
     _bar = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
-        check_width(len(self.classes_), _MAX_COLUMNS, " of y's classes")
+        if len(self.classes_) > _MAX_COLUMNS:
+            raise ValueError(f"y has {len(self.classes_):,} classes; the limit is {_MAX_COLUMNS}.")
         return target[:, None] == np.arange(len(self.classes_) == 2, len(self.classes_))

@@ -1,3 +1,4 @@
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from stablefit._validation import (
 from stablefit._weighers.base import Weigher
 
 _MOST_INTEGER_CLASSES = 20
+_BALANCED = 0.05  # between equal groups, a standardised difference of means of 0.1
 
 
 class ConfounderBalancer(Weigher):
@@ -117,7 +119,8 @@ class ConfounderBalancer(Weigher):
     def effect(self, outcome: Any) -> Any:
         """The weighted estimate of the treatment's average effect on `outcome`.
 
-        It is causal only if X holds every confounder and the report shows balance.
+        It is causal only if X holds every confounder and the weights balance them. It warns if a
+        covariate's correlation with the treatment is still above 0.05.
 
         Parameters
         ----------
@@ -134,6 +137,14 @@ class ConfounderBalancer(Weigher):
         check_is_fitted(self, "weights_")
         values = as_vector(outcome, len(self._mass), "outcome").astype(np.float64)
         check_finite(values, name="outcome")
+        for first, second, _, left in self._report.worst_pairs(1):
+            if abs(left) > _BALANCED:
+                warnings.warn(
+                    f"The weights leave {first!r} and {second!r} correlated at {left:.2f}, so the "
+                    "estimate is still confounded. If the groups overlap, lower min_ess or "
+                    "min_weight.",
+                    stacklevel=2,
+                )
         values -= np.average(values, weights=self._mass)
         if self.classes_ is not None and len(self.classes_) > 2:
             means = (self._mass * values) @ self._treated / (self._mass @ self._treated)

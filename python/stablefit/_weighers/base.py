@@ -116,6 +116,7 @@ class Weigher(BaseEstimator, ABC):
         device = _cuda.resolve(self.device)
         pairs, names = self._pair_weights(schema), schema.names
         count, sample = self._features_per_column(len(names)), rows.sample()
+        feature_names = np.repeat(names, count).tolist()
         linear, ranks = rough_maps(sample)
         mean, factor, before = standardise(rows.moments(linear), names)
         varies, holds = factor > 0, mean_weights(linear, ranks, mean)
@@ -125,9 +126,7 @@ class Weigher(BaseEstimator, ABC):
         if self.features != "linear":
             rng = check_random_state(self.random_state)
             rough = ranks if self.features == "rank" else FourierMap.draw(columns, count, rng)
-            mean, factor, correlation = standardise(
-                rows.moments(rough), np.repeat(names, count).tolist()
-            )
+            mean, factor, correlation = standardise(rows.moments(rough), feature_names)
             features = rough.standardised(mean, factor)
         likeness = correlation if self.features == "rank" else before
         targeted = (pairs > 0) & varies & varies[:, None]
@@ -146,6 +145,10 @@ class Weigher(BaseEstimator, ABC):
 
         weights = solution.weights
         weighted = Rows(rows.X, weights if rows.base is None else weights * rows.base)
+        fourier = None
+        if self.features == "rff" and pairs.any():
+            after = standardise(weighted.moments(features), feature_names)[2]
+            fourier = np.abs(correlation[pairs > 0]).mean(), np.abs(after[pairs > 0]).mean()
         first_level = np.diff(schema.sources, prepend=-1) > 0
         categorical = np.bincount(schema.sources)[schema.sources] > 1
         self._report: Report = Report(
@@ -161,6 +164,7 @@ class Weigher(BaseEstimator, ABC):
             not_separable=[(names[j], names[k]) for j, k in np.argwhere(np.triu(alike))],
             constant=[names[j] for j in np.flatnonzero(~varies)],
             _title=type(self).__name__,
+            _fourier=fourier,
             _targeted=targeted,
             _basis=np.flatnonzero(varies & ~(first_level & categorical)),
         )

@@ -51,6 +51,7 @@ class Report(Displayed):
     _title: str = field(kw_only=True)
     _targeted: Array = field(kw_only=True)  # bool, (p, p): the pairs that the user asked to part
     _basis: Array = field(kw_only=True)  # the columns that enter the eigenvalues
+    _fourier: tuple[float, float] | None = field(kw_only=True)  # with RFF: before and after
 
     @cached_property
     def min_eigenvalue_before(self) -> float:
@@ -94,8 +95,14 @@ class Report(Displayed):
         if self._targeted.sum() < varying * (varying - 1):
             lines.append("Pairs inside a group or a category are left out of the correlations.")
         before, after = self._sizes()
-        if self.ess < 0.9 and after.mean() > 0.9 * before.mean():
-            lines.append("The weights cut the mean correlation by less than a tenth.")
+        if self._fourier is not None:
+            lines.append(
+                "Mean |correlation| of Fourier features: {:.3f} before, {:.3f} after".format(
+                    *self._fourier
+                )
+            )
+        elif self.ess < 0.9 and after.mean() > 0.9 * before.mean():
+            lines.append("The weights did not cut the mean correlation by a tenth.")
         return lines
 
     def _sizes(self) -> list[Array]:

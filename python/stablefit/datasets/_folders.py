@@ -38,7 +38,7 @@ class ImageFolder:
 
     def subset(self, rows: ArrayLike, *, transform: Any = None) -> "ImageFolder":
         """The images at `rows`, such as one side of a split, with another transform if given."""
-        at = np.asarray(rows)
+        at = np.asarray(rows, dtype=None if np.size(rows) else np.intp)
         chosen = {name: getattr(self, name)[at] for name in ("paths", "labels", "contexts")}
         return replace(self, transform=transform or self.transform, **chosen)
 
@@ -51,7 +51,9 @@ class ImageFolder:
         path = self.paths[row]
         try:
             with Image.open(path) as file:
-                image = file.convert("RGB")
+                deep = file.mode.startswith("I;16")  # convert() would clip these, not scale them
+                pixels = Image.fromarray((np.asarray(file) >> 8).astype(np.uint8)) if deep else file
+                image = pixels.convert("RGB")
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise ValueError(f"Cannot read the image {path}: {error}") from None
         return self.transform(image), int(self.labels[row]), int(self.contexts[row])

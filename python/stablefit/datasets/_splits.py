@@ -112,7 +112,10 @@ def split_unbalanced(
     domains = label_codes(contexts, "contexts")[0].tolist()
     sources = [domain for domain in domains if domain != target]
     if not sources or target not in domains:
-        raise ValueError(f"target must be one of two or more domains, {domains}; got {target!r}.")
+        raise ValueError(
+            f"target must be one of two or more domains, {domains}; got {target!r}. "
+            "For an image folder, use context_names.index(name)."
+        )
     dominant = sources[rng.integers(len(sources))] if dominant is None else dominant
     if dominant not in sources:
         raise ValueError(f"dominant must be one of the sources, {sources}; got {dominant!r}.")

@@ -42,9 +42,12 @@ class _CollateNumbered:
 
 
 class Batches:
-    """A Dataset or a DataLoader. A loader's sampler, collation and workers are kept."""
+    """A Dataset or a DataLoader. A loader's sampler, collation and workers are kept.
 
-    def __init__(self, data: Any, batch_size: int, device: torch.device) -> None:
+    Batches go to the device of the tensor `like`, and from float64 to its precision.
+    """
+
+    def __init__(self, data: Any, batch_size: int, like: Tensor) -> None:
         dataset = data.dataset if isinstance(data, DataLoader) else data
         stream = isinstance(dataset, IterableDataset)
         indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -60,7 +63,7 @@ class Batches:
             # Batch normalisation cannot train on a last batch of one row.
             lone = not stream and len(data) > batch_size and len(data) % batch_size == 1
             data = DataLoader(data, batch_size, shuffle=not stream, drop_last=lone)
-        self._loader, self._batch_size, self._device = data, data.batch_size or batch_size, device
+        self._loader, self._batch_size, self._like = data, data.batch_size or batch_size, like
         self.n_rows = None if stream or data.batch_sampler is None else len(data.dataset)
 
     @property
@@ -117,4 +120,6 @@ class Batches:
             return {key: self._move(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._move(item) for item in value]
-        return value.to(self._device) if hasattr(value, "to") else value
+        if isinstance(value, Tensor) and value.dtype == torch.float64:  # NumPy's default
+            value = value.to(torch.promote_types(self._like.dtype, torch.float32))
+        return value.to(self._like.device) if hasattr(value, "to") else value

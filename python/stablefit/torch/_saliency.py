@@ -32,7 +32,10 @@ def saliency(model: nn.Module, inputs: Tensor, *, target: Any = None) -> Tensor:
         raise ValueError("inputs must be floating-point numbers, with no NaN or infinity.")
     with evaluating(model), torch.inference_mode(False), torch.enable_grad():
         leaf = inputs.detach().clone().requires_grad_()
-        scores = model(leaf.clone()).reshape(len(leaf), -1)  # the model may work in place
+        scores = model(leaf.clone())  # the model may work in place
+        if scores.shape[:1] != leaf.shape[:1]:
+            raise ValueError("inputs must be a batch. For one input, pass inputs[None].")
+        scores = scores.reshape(len(leaf), -1)
         classes = scores.argmax(dim=1) if target is None else torch.as_tensor(target).clone()
         valid = classes.shape in [(), (len(leaf),)] and not classes.is_floating_point()
         if not valid or classes.min() < 0 or classes.max() >= scores.shape[1]:

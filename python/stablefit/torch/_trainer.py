@@ -1,4 +1,5 @@
 import os
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -154,7 +155,14 @@ class StableNetTrainer:
         if sample_weight is not None:
             values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
             base = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
+        optimizer = self._optimizer(self.model.parameters())
+        first_group = optimizer.param_groups[0]
         settings = {
+            "optimizer": {
+                "type": type(optimizer).__name__,
+                **{key: float(first_group.get(key) or 0) for key in ("lr", "weight_decay")},
+            },
+            "sample_weight": None if base is None else f"{zlib.crc32(base.numpy().tobytes()):08x}",
             "task": self._task,
             "weighting": self._weighting,
             "epochs": self._epochs,
@@ -169,7 +177,6 @@ class StableNetTrainer:
         self.weigher_: Any = self._weigher if self._weighting in ("batch", "global") else None
         if self._weighting == "context" and not saved:
             self._balance_contexts(batches, base)
-        optimizer = self._optimizer(self.model.parameters())
         scheduler: Any = self._scheduler(optimizer)
         parts = {"model": self.model, "optimizer": optimizer, "scheduler": scheduler}
         if saved:
@@ -235,7 +242,7 @@ class StableNetTrainer:
         return next(self.model.parameters(), torch.empty(0)).device
 
     def _batches(self, data: Any) -> Batches:
-        return Batches(data, self._batch_size, self._device)
+        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)))
 
     def _predict(self, batch: Batch) -> Tensor:
         scores = self.model(batch.inputs)

@@ -36,6 +36,10 @@ class Gates:
         loss, spread = self._combine(losses, (gradients * (inverse @ gradients)).sum(axis=(1, 2)))
         return float(loss), float(spread)
 
+    def residuals(self, columns: Collection[int]) -> Array:
+        """Those of pooled least squares, as a linear map of u."""
+        return self._fit(columns)[1]
+
     def acts_as_cause(self, columns: Collection[int], rest: Collection[int]) -> bool:
         """Whether the target follows what `columns` add to `rest` more where that varies more.
 
@@ -43,8 +47,8 @@ class Gates:
         their covariance rises in proportion to the variance, or stays flat. The line is drawn at
         its cube root, since a class label cannot follow a cause without limit.
         """
-        unexplained = self._fit(rest)[1]
-        added = unexplained - self._fit(columns)[1]
+        unexplained = self.residuals(rest)
+        added = unexplained - self.residuals(columns)
         shared = (added * (self._moments @ unexplained)).sum(axis=(1, 2))
         variance = np.maximum((added * (self._moments @ added)).sum(axis=(1, 2)), 1e-300)
         trend = (variance - self.shares @ variance) * shared / np.cbrt(variance)

@@ -10,6 +10,7 @@ from stablefit._solvers.hrm.mixture import Data, Environments
 from stablefit._validation import Array
 
 _LEAST_SHARE = 0.02  # a smaller latent environment is a handful of outliers
+_INSIGNIFICANT = 6  # as a chi-square, for each column
 _MAX_ROUNDS = 5
 _MAX_STARTS = 10
 
@@ -119,11 +120,11 @@ class Search:
             latent and gates.shares.min() < _LEAST_SHARE
         ):
             accepted = False
-        elif cost <= 0.02:
+        elif cost <= 0.02 and count * cost <= _INSIGNIFICANT * len(columns):
             accepted = not conditional or beyond_chance <= 0.25
         elif gates.acts_as_cause(self.kept, rest):
             accepted = False
-        elif not latent:
+        elif not latent or cost <= 0.02:
             accepted = beyond_chance <= 0.25 and price <= 5
         else:
             accepted = (
