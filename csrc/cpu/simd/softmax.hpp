@@ -41,18 +41,37 @@ STABLEFIT_INLINE Doubles log_of_sum(Doubles x) {
   return whole * kLog2 + sum * t;
 }
 
+// Of two terms the larger is 1, which saves an exponential. Each series has a loop of its own:
+// short bodies let the processor overlap their long chains of dependent steps.
+double logistic(double* scores, Index rows, const double* weights) {
+  constexpr Index kRun = 32 * kLanes<double>;
+  alignas(64) double lesser[kRun];
+  Doubles total{};
+  for (Index first = 0; first < rows; first += kRun) {
+    const Index count = smaller(kRun, rows - first);
+    double* const run = scores + first;
+    for (Index i = 0; i < count; i += kLanes<double>) {
+      const Doubles score = load(run + i);
+      store(lesser + i, exp_of_negative(score > 0 ? -score : score));
+    }
+    for (Index i = 0; i < count; i += kLanes<double>) {
+      const Doubles score = load(run + i), weight = load(weights + first + i), e = load(lesser + i);
+      store(run + i, (score > 0 ? weight : weight * e) / (e + 1));
+      total += weight * (score > 0 ? score : Doubles{});
+    }
+    for (Index i = 0; i < count; i += kLanes<double>) {
+      total += load(weights + first + i) * log_of_sum(load(lesser + i) + 1);
+    }
+  }
+  return sum_lanes<double>(total);
+}
+
 double softmax(Tile<double> scores, const double* weights) {
+  if (scores.columns == 1) return logistic(scores.data, scores.rows, weights);
   Doubles total{};
   for (Index i = 0; i < scores.rows; i += kLanes<double>) {
     double* const first = scores.data + i;
     const Doubles weight = load(weights + i);
-    if (scores.columns == 1) {  // the larger of two terms is 1, which saves an exponential
-      const Doubles score = load(first);
-      const Doubles lesser = exp_of_negative(score > 0 ? -score : score), sum = lesser + 1;
-      store(first, (score > 0 ? weight : weight * lesser) / sum);
-      total += weight * ((score > 0 ? score : Doubles{}) + log_of_sum(sum));
-      continue;
-    }
     double* const end = first + scores.columns * scores.stride;
     Doubles top{};
     for (double* at = first; at != end; at += scores.stride) top = load(at) > top ? load(at) : top;
