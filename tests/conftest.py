@@ -10,7 +10,7 @@ from stablefit import _native
 pytest.register_assert_rewrite("support")
 
 matplotlib.use("Agg")
-collect_ignore = [] if find_spec("torch") else ["pytorch"]
+collect_ignore = [] if find_spec("torch") else ["distributed", "pytorch"]
 
 settings.register_profile(
     "seeded",

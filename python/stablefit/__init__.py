@@ -9,8 +9,10 @@ from stablefit._estimators.hrm import HRMClassifier, HRMRegressor
 from stablefit._estimators.reweighted import Reweighted
 from stablefit._estimators.robust import SALRegressor
 from stablefit._runtime import __version__, build_info
+from stablefit._stream import Stream
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.decorrelator import Decorrelator
+from stablefit._weighers.storage import load
 
 __all__ = [
     "ConfounderBalancer",
@@ -21,17 +23,19 @@ __all__ = [
     "HRMRegressor",
     "Reweighted",
     "SALRegressor",
+    "Stream",
     "__version__",
     "baselines",
     "build_info",
     "datasets",
     "kernels",
+    "load",
     "metrics",
 ]
 
 
 def __getattr__(name: str) -> _ModuleType:
-    """Import `sf.torch` and `sf.plot` on first use: they are slow to load, and need extras."""
-    if name in ("plot", "torch"):
+    """Import on first use the modules that are slow to load and need extras."""
+    if name in ("distributed", "plot", "torch"):
         return _import_module(f"stablefit.{name}")
     raise AttributeError(f"module 'stablefit' has no attribute {name!r}")

@@ -26,8 +26,8 @@ class Displayed(ABC):
     def _tables(self) -> Sequence[Table]: ...
 
     def __repr__(self) -> str:
-        tables = ([[_printable(cell) for cell in row] for row in table] for table in self._tables())
-        return "\n\n".join(["\n".join(map(_printable, self._lines())), *map(aligned, tables)])
+        tables = ([[printable(cell) for cell in row] for row in table] for table in self._tables())
+        return "\n\n".join(["\n".join(map(printable, self._lines())), *map(aligned, tables)])
 
     def _repr_html_(self) -> str:
         html = "<p>" + "<br>".join(map(escape, self._lines())) + "</p>"
@@ -40,6 +40,6 @@ class Displayed(ABC):
         return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Spell out control characters, so that a column's name cannot drive the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

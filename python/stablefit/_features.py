@@ -48,6 +48,10 @@ class FourierMap:
     inner: AffineMap
     waves: Array  # (p, k, 4): frequency, phase, amplitude, offset
 
+    @property
+    def count(self) -> int:
+        return self.waves.shape[1]
+
     @classmethod
     def draw(cls, inner: AffineMap, count: int, rng: np.random.RandomState) -> "FourierMap":
         shape = len(inner.shift), count

@@ -1,12 +1,15 @@
 """Rows as the solvers see them: blocks that can be walked any number of times."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from stablefit import _native
+from stablefit._disk import Lazy, join, mappings, release, walk
+from stablefit._team import ALONE, Team
 from stablefit._validation import Array
 
 SAMPLE_ROWS = 32_768
@@ -16,35 +19,87 @@ SAMPLE_ROWS = 32_768
 class Rows:
     """A float32 or float64 matrix, with the weights that its rows already have.
 
-    Solvers only add up results over `blocks()`, so they need nothing of the size of the data.
+    Both may be memory maps or `Lazy`, and may be one rank's shard of a team's rows. Solvers only
+    add up results over `blocks()` and the team, so they need nothing of the size of the data.
     """
 
-    X: Array
-    base: Array | None = None
+    X: Any
+    base: Any = None
+    team: Team = ALONE
 
     @cached_property
-    def total(self) -> float:
-        return float(len(self.X) if self.base is None else self.base.sum())
+    def _shards(self) -> list[tuple[int, float]]:
+        """Each rank's rows and weight. Every rank must ask once, as `sample` does."""
+        own = len(self.X) if self.base is None else sum(part.sum() for (part,) in walk(self.base))
+        return self.team.gather((len(self.X), float(own)))
 
-    def blocks(self) -> Iterator[tuple[Array, Array | None]]:
-        """Yield (rows, their weights), a fraction of a second's work each, so Ctrl-C is prompt."""
-        step = min(1 << 22, max(1 << 12, (1 << 34) // self.X.shape[1] ** 2))
-        for start in range(0, len(self.X), step):
-            part = slice(start, start + step)
-            yield self.X[part], None if self.base is None else self.base[part]
+    @property
+    def count(self) -> int:
+        return sum(count for count, _ in self._shards)
+
+    @property
+    def total(self) -> float:
+        return sum(total for _, total in self._shards)
+
+    @property
+    def step(self) -> int:
+        """The rows in a block: little memory, and a fraction of a second so Ctrl-C is prompt."""
+        width = self.X.shape[1]
+        return max(1 << 12, min(1 << 20, (1 << 23) // width, (1 << 34) // width**2))
+
+    def blocks(self) -> Iterator[tuple[Any, ...]]:
+        """Yield (rows, their weights) of this rank."""
+        return walk(self.X, self.base, step=self.step)
+
+    def join(self, blocks: Iterable[Array]) -> Array:
+        """A value for each row, from blocks of them. It is on disk if the rows are."""
+        return join(blocks, len(self.X), on_disk=bool(mappings(self.X)))
+
+    def weighted(self, weights: Array) -> "Rows":
+        base = weights if self.base is None else Lazy(np.multiply, weights, self.base)
+        return replace(self, base=base)
 
     def moments(self, features: object = None) -> Array:
         """The weighted mean of uuᵀ, where u = (1, the row's features)."""
+        sums = np.zeros((1 + self.X.shape[1] * getattr(features, "count", 1),) * 2)
         with np.errstate(invalid="ignore"):  # callers look for overflow, to name its column
-            sums = np.asarray(sum(_native.weighted_moments(*b, features) for b in self.blocks()))
+            for X, base in self.blocks():
+                sums += _native.weighted_moments(X, base, features)
+            sums = self.team.sum(sums)
             return sums / sums[0, 0]
 
-    def sample(self) -> "Rows":
-        """These rows if they are few, or else a fixed draw of SAMPLE_ROWS, stratified by weight."""
-        if len(self.X) <= SAMPLE_ROWS:
-            return self
-        jitter = np.random.default_rng(0).random(SAMPLE_ROWS)
-        marks: Array = (np.arange(SAMPLE_ROWS) + jitter) * (self.total / SAMPLE_ROWS)
-        if self.base is not None:
-            marks = np.searchsorted(np.cumsum(self.base), marks, side="right")
-        return Rows(self.X[np.minimum(marks.astype(np.intp), len(self.X) - 1)])
+    def mean_and_variance(self, values: Array) -> tuple[float, float]:
+        """Of a value for each row."""
+
+        def average(centre: float, power: int) -> float:
+            terms = (((part - centre) ** power, base) for part, base in walk(values, self.base))
+            own = sum((term if base is None else term * base).sum() for term, base in terms)
+            return sum(self.team.gather(float(own))) / self.total
+
+        mean = 1 + average(1, 1)
+        return mean, average(mean, 2)
+
+    def sample(self, size: int = SAMPLE_ROWS) -> "Rows":
+        """All ranks' rows if they are few, or else a fixed draw of them, stratified by weight.
+
+        The result is in memory, and does not depend on how the rows are split among ranks.
+        """
+        if self.count <= size:
+            base = None if self.base is None else self._pool([self.base[:]])
+            return Rows(self._pool([self.X[:]]), base)
+        marks = (np.arange(size) + np.random.default_rng(0).random(size)) * (self.total / size)
+        start, picks = sum(total for _, total in self._shards[: self.team.rank]), []
+        for first in range(0, len(self.X), self.step):
+            length = min(self.step, len(self.X) - first)
+            upper = None if self.base is None else np.cumsum(self.base[first : first + length])
+            end = start + (length if upper is None else upper[-1])
+            own = marks[slice(*np.searchsorted(marks, [start, end]))] - start
+            at = own.astype(np.intp) if upper is None else np.searchsorted(upper, own, "right")
+            picks.append(self.X[first + np.minimum(at, length - 1)])
+            start = end
+            release(self.X, self.base)
+        return Rows(self._pool(picks))
+
+    def _pool(self, parts: list[Array]) -> Array:
+        parts = [part for rank in self.team.gather(parts) for part in rank if len(part)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)

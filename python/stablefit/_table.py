@@ -1,6 +1,9 @@
 """Arrays and data frames as one numeric matrix, with a 0/1 column for each level of a category."""
 
+import os
 import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,13 +12,16 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from stablefit._disk import join, release, walk
+from stablefit._rows import Rows
+from stablefit._team import ALONE, Team
 from stablefit._validation import (
     Array,
     as_floats,
     check_finite,
+    check_weights,
     check_width,
     label_codes,
-    relative_weights,
 )
 
 MAX_COLUMNS = 4096
@@ -26,6 +32,12 @@ _MAX_ENVIRONMENTS = 256
 class Category:
     levels: list[str]
     shares: Array  # of the training rows
+
+    @classmethod
+    def of(cls, masses: Mapping[str, float]) -> "Category":
+        levels = sorted(level for level, mass in masses.items() if mass > 0)
+        mass = np.array([masses[level] for level in levels], np.float64)
+        return cls(levels, mass / mass.sum())
 
 
 @dataclass(frozen=True)
@@ -50,29 +62,97 @@ class Schema:
         widths = [len(category.levels) if category else 1 for category in self.categories]
         return np.repeat(np.arange(len(widths)), widths)
 
+    def check_width(self) -> None:
+        counts, detail = np.bincount(self.sources), ""
+        if counts.max() > 1:
+            detail = (
+                f" once encoded ({self.columns[counts.argmax()]!r} has {counts.max():,} levels)"
+            )
+        check_width(len(self.sources), MAX_COLUMNS, detail)
 
-def learn_table(estimator: Any, X: Any, sample_weight: Any) -> tuple[Array, Array | None, Schema]:
+
+@dataclass(frozen=True)
+class Table:
+    """What a weigher is given, from memory or from files."""
+
+    rows: Rows
+    schema: Schema
+    target: Any = None  # y, for each of `rows`
+    kept: Array | None = None  # which of the input's rows those are, if some were dropped
+
+    def spread(self, values: Any) -> Array:
+        """A value for each of the input's rows, with 0 for those that were dropped."""
+        if self.kept is None:
+            return values
+
+        def blocks() -> Iterator[Array]:
+            start = 0
+            for (kept,) in walk(self.kept):
+                block, count = np.zeros(len(kept)), int(kept.sum())
+                block[kept] = values[start : start + count]
+                start += count
+                release(values)
+                yield block
+
+        return join(blocks(), len(self.kept), on_disk=True)
+
+
+def learn_table(
+    estimator: Any, X: Any, sample_weight: Any, team: Team = ALONE
+) -> tuple[Array, Array | None, Schema]:
     """Read training data as (matrix, relative weights, schema), and set ``n_features_in_``."""
-    data = _open(X)
-    validate_data(estimator, X if _is_frame(data) else data, skip_check_array=True)
-    base = relative_weights(sample_weight, len(data))
-    if _is_frame(data):
-        columns = [str(name) for name in data.columns]
-        schema = Schema(columns, [_learn_category(series, base) for series in data.iter_columns()])
-        counts = np.bincount(schema.sources)
-        detail = f" once encoded ({columns[counts.argmax()]!r} has {counts.max():,} levels)"
-        check_width(len(schema.sources), MAX_COLUMNS, detail)
-    else:
-        schema = Schema([f"x{j}" for j in range(data.shape[1])], [None] * data.shape[1])
+    with team.together():
+        data = _open(X, least_rows=int(team.size == 1))
+        validate_data(estimator, X if _is_frame(data) else data, skip_check_array=True)
+    base = relative_weights(sample_weight, len(data), team)
+    names = data.columns if _is_frame(data) else [f"x{j}" for j in range(data.shape[1])]
+    columns = [str(name) for name in names]
+    check_same_columns(team.gather(columns))
+    if not any(team.gather(len(data))):
+        raise ValueError("X has no rows on any rank.")
+    with team.together():
+        masses = [_level_masses(series, base) for series in getattr(data, "iter_columns", list)()]
+    shards = [shard for shard in team.gather(masses if len(data) else None) if shard is not None]
+    categories = [_category(*column) for column in zip(columns, *shards, strict=False) if masses]
+    schema = Schema(columns, categories or [None] * len(columns))
+    schema.check_width()
     for column, category in zip(getattr(data, "columns", ()), schema.categories, strict=False):
         count = len(category.levels) if category else 0
-        if count > max(20, len(data) / 2) or (count > 100 and data[column].dtype == nw.String):
+        unique = team.size == 1 and count > max(20, len(data) / 2)
+        if unique or (count > 100 and data[column].dtype == nw.String):
             warnings.warn(
                 f"Column {column!r} has {count:,} different labels, and each becomes a column. "
                 "If it holds identifiers, dates or numbers, drop it or convert it.",
                 stacklevel=3,
             )
-    return _encode(data, schema), base, schema
+    with team.together():
+        matrix = _encode(data, schema) if len(data) else np.empty((0, len(schema.sources)))
+    return matrix, base, schema
+
+
+def relative_weights(sample_weight: Any, n_rows: int, team: Team = ALONE) -> Array | None:
+    """Return `sample_weight` in float64 with a largest value of 1, or None if it is None."""
+    given = team.gather(sample_weight is not None if n_rows else None)
+    if not any(given):
+        return None
+    if False in given:
+        raise ValueError(f"Rank {given.index(False)} has no sample_weight, but others do.")
+    weights, largest = np.empty(0), 0.0
+    with team.together():
+        if n_rows:
+            weights, largest = check_weights(sample_weight, n_rows, "sample_weight", team.size > 1)
+    largest = max(team.gather(largest))
+    if largest == 0:
+        raise ValueError("sample_weight is zero in every row of every rank.")
+    return np.divide(weights, largest, dtype=np.float64)
+
+
+def check_same_columns(by_rank: list[list[str]]) -> None:
+    for rank, columns in enumerate(by_rank):
+        if columns != by_rank[0]:
+            odd = sorted(set(columns) ^ set(by_rank[0]))
+            detail = f"{odd[0]!r} is on one only" if odd else "their order differs"
+            raise ValueError(f"Ranks 0 and {rank} have different columns: {detail}.")
 
 
 def read_table(estimator: Any, X: Any, schema: Schema) -> Array:
@@ -111,16 +191,18 @@ def _is_frame(data: Any) -> bool:
     return isinstance(data, nw.DataFrame)
 
 
-def _open(X: Any) -> Any:
+def _open(X: Any, least_rows: int = 1) -> Any:
     """A narwhals frame, or else a float matrix."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before a conversion can allocate
         check_width(shape[1], MAX_COLUMNS)
     data = nw.from_native(X, eager_only=True, pass_through=True)
     if _is_frame(data):
-        if 0 in data.shape:
+        if len(data) < least_rows or not data.columns:
             raise ValueError(f"X needs at least one row and one column; got shape {data.shape}.")
         return data
+    if hasattr(X, "_reader") or isinstance(X, str | os.PathLike):
+        raise ValueError("Only a weigher reads files and streams. Load X as an array or a frame.")
     if hasattr(X, "collect"):
         raise ValueError("X is a lazy frame; collect it first.")
     if isinstance(X, np.ma.MaskedArray):
@@ -129,7 +211,9 @@ def _open(X: Any) -> Any:
         for (row, column), value in np.ndenumerate(X):
             if isinstance(value, str):
                 as_floats(np.array(value, object), f"X, in column {column}, row {row},")
-    matrix = check_array(X, dtype="numeric", ensure_all_finite=False, input_name="X")
+    matrix = check_array(
+        X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=least_rows, input_name="X"
+    )
     check_width(matrix.shape[1], MAX_COLUMNS)
     return as_floats(matrix, "X")
 
@@ -165,12 +249,30 @@ def _labels(series: Any) -> tuple[list[str], Array]:
     return levels.tolist(), position[codes]
 
 
-def _learn_category(series: Any, base: Array | None) -> Category | None:
-    if _numbers(series) is not None:
+def _level_masses(series: Any, base: Array | None) -> dict[str, float] | None:
+    if len(series) == 0 or _numbers(series) is not None:
         return None
     levels, codes = _labels(series)
-    mass = np.bincount(codes, base)
-    return Category([levels[i] for i in np.flatnonzero(mass)], mass[mass > 0] / mass.sum())
+    return dict(zip(levels, np.bincount(codes, base).tolist(), strict=True))
+
+
+def _category(column: str, *shards: dict[str, float] | None) -> Category | None:
+    if all(shard is None for shard in shards):
+        return None
+    if None in shards:
+        raise ValueError(f"Column {column!r} holds numbers on one rank and labels on another.")
+    masses: Counter[str] = Counter()
+    for shard in shards:
+        masses.update(shard)
+    return Category.of(masses)
+
+
+def warn_of_unknown(column: str, levels: list[str]) -> None:
+    warnings.warn(
+        f"Column {column!r} has {len(levels)} level(s) with no training rows, such as "
+        f"{levels[0]!r}. They are treated as an average of the known levels.",
+        stacklevel=3,
+    )
 
 
 def _indicators(series: Any, category: Category, out: Array) -> None:
@@ -181,18 +283,14 @@ def _indicators(series: Any, category: Category, out: Array) -> None:
     np.equal(position[:, None], np.arange(len(known)), out=out)
     if unknown := [level for level in levels if level not in known]:
         out[position < 0] = category.shares
-        warnings.warn(
-            f"Column {series.name!r} has {len(unknown)} level(s) with no training rows, such as "
-            f"{unknown[0]!r}. They are treated as an average of the known levels.",
-            stacklevel=2,
-        )
+        warn_of_unknown(series.name, unknown)
 
 
 def _encode(data: Any, schema: Schema) -> Array:
     if not _is_frame(data):
         if any(schema.categories):
             raise ValueError("X must be a data frame: the training data had categorical columns.")
-        check_finite(data)
+        check_finite(data, after_block=lambda: release(data))
         return data
     dtypes = set(data.schema.dtypes())
     single = nw.Float32 in dtypes and dtypes <= {nw.Float32, nw.Boolean, nw.String, nw.Categorical}

@@ -1,6 +1,6 @@
 """Checks of arrays and options, with errors that name the cause."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -33,11 +33,17 @@ def check_width(n_columns: int, limit: int, detail: str = "") -> None:
         )
 
 
-def check_finite(X: Array, names: Sequence[Any] | None = None, name: str = "X") -> None:
+def check_finite(
+    X: Array,
+    names: Sequence[Any] | None = None,
+    name: str = "X",
+    after_block: Callable[[], None] = lambda: None,
+) -> None:
     """Raise a ValueError that locates the first NaN or infinity in a vector or matrix."""
     step = max(1, (1 << 18) * len(X) // max(X.size, 1))
     for start in range(0, len(X), step):
         finite = np.isfinite(X[start : start + step])
+        after_block()
         if finite.all():
             continue
         row, *rest = (int(index) for index in np.argwhere(~finite)[0])
@@ -55,24 +61,18 @@ def as_vector(values: ArrayLike, n_rows: int, name: str) -> Array:
     return vector
 
 
-def check_weights(values: ArrayLike, n_rows: int, name: str) -> tuple[Array, float]:
+def check_weights(
+    values: ArrayLike, n_rows: int, name: str, may_be_zero: bool = False
+) -> tuple[Array, float]:
     """Return valid row weights and the largest of them."""
     weights = as_vector(values, n_rows, name)
     smallest, largest = float(weights.min()), float(weights.max())
     if not (smallest >= 0 and largest < np.inf):
         check_finite(weights, name=name)
         raise ValueError(f"{name} is negative in row {np.argmax(weights < 0)}.")
-    if largest == 0:
+    if largest == 0 and not may_be_zero:
         raise ValueError(f"{name} is zero in every row; at least one weight must be positive.")
     return weights, largest
-
-
-def relative_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Return `sample_weight` in float64 with a largest value of 1, or None if it is None."""
-    if sample_weight is None:
-        return None
-    weights, largest = check_weights(sample_weight, n_rows, "sample_weight")
-    return np.divide(weights, largest, dtype=np.float64)
 
 
 def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
@@ -127,6 +127,15 @@ def label_numbers(groups: Any, n_columns: int) -> list[int]:
 def group_codes(groups: Any, columns: Sequence[Any]) -> Array:
     codes = np.array(label_numbers(groups, len(columns)), dtype=np.int64)
     return codes[_column_order(getattr(groups, "index", None), columns)]
+
+
+def group_labels(groups: Any, columns: Sequence[Any]) -> list[Any]:
+    """The labels in the columns' order. Unless all are text or whole numbers, their codes."""
+    labels = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+    if not all(isinstance(label, str | int) for label in labels):
+        return list(group_codes(groups, columns).tolist())
+    order = np.arange(len(columns))[_column_order(getattr(groups, "index", None), columns)]
+    return [labels[i] for i in order]
 
 
 def check_pair_weights(values: ArrayLike, columns: Sequence[Any]) -> Array:

@@ -3,12 +3,14 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from stablefit._cli import bench, demo
+from stablefit._cli import apply, bench, demo, reweight
+from stablefit._display import printable
 from stablefit._runtime import __version__
 
-_COMMANDS = {"demo": demo, "bench": bench}
+_COMMANDS = {"reweight": reweight, "apply": apply, "demo": demo, "bench": bench}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,15 +25,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
     options = parser.parse_args(argv)
+
+    def say(message: str) -> None:
+        print(f"stablefit {options.command}: {printable(message)}", file=sys.stderr)
+
     try:
-        _COMMANDS[options.command].run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            _COMMANDS[options.command].run(options)
         sys.stdout.flush()
-    except (ValueError, MemoryError) as error:
-        print(f"stablefit {options.command}: {error}", file=sys.stderr)
-        return 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        say(str(error) or "out of memory")
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

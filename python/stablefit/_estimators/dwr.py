@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._rows import Rows
 from stablefit._solvers.linear import least_squares, logistic
-from stablefit._table import learn_table
+from stablefit._table import Table, learn_table
 from stablefit._validation import Array, check_number
 from stablefit._weighers.decorrelator import Decorrelator
 from stablefit._weighers.report import Report
@@ -78,7 +78,7 @@ class _DWR(LinearModel):
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self, name):
                 setattr(weigher, name, getattr(self, name))
-        weights = weigher._fit_rows(Rows(matrix, base), schema).weights_
+        weights = weigher._fit_table(Table(Rows(matrix, base), schema)).weights_
         weighted = Rows(matrix, weights if base is None else weights * base)
         self.coef_, self.intercept_ = self._fit_model(
             weighted, target, schema.names, alpha, self.l1_ratio

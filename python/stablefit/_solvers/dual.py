@@ -68,22 +68,31 @@ class Dual:
     @cached_property
     def _run_pass(self) -> Callable[[Array, float, float], tuple[Array, float]]:
         rows = self.rows
+        if len(rows.X) == 0:
+            return partial(_cpu_pass, rows, None)
         if self.device is not None:
             from stablefit._cuda.compose import DevicePass
 
-            return DevicePass(self.device, rows.X, rows.base, self.features)
+            base = None if rows.base is None else rows.base[:]
+            return DevicePass(self.device, rows.X[:], base, self.features)
         if len(rows.X) * self.terms.size > _CACHED_VALUES:
             return partial(_cpu_pass, rows, self.features)
-        return partial(_cpu_pass, Rows(_native.features(rows.X, self.features), rows.base), None)
+        return partial(_cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.base), None)
 
     def origin(self) -> Point:
         """Uniform weights, which need no pass."""
         return Point(np.zeros_like(self.terms.means), 0.5, self.terms.means, 0.0)
 
-    def evaluate(self, x: Array) -> Point:
-        rows, means = self.rows, self.terms.means
+    def sums(self, x: Array) -> Array:
+        """One pass on every rank: the sums of w, of w f and of (w − 1)²."""
         moments, squares = self._run_pass(self.terms.form(x), self.low, self.high)
-        sums, spread = self.terms.read(moments) / rows.total, squares / rows.total
+        return self.rows.team.sum(np.append(self.terms.read(moments), squares))
+
+    def evaluate(self, x: Array) -> Point:
+        """For rank 0, while the others wait for each x and answer with `sums`."""
+        rows, means = self.rows, self.terms.means
+        averages = self.sums(rows.team.share(x)) / rows.total
+        sums, spread = averages[:-1], float(averages[-1])
         if not np.isfinite(spread):
             raise ValueError(
                 f"The weights overflow {rows.X.dtype}. Remove the outliers of X, rescale "
@@ -111,8 +120,8 @@ class Dual:
 def _cpu_pass(
     rows: Rows, features: FeatureMap | None, form: Array, low: float, high: float
 ) -> tuple[Array, float]:
-    results = (_native.dual_pass(*block, features, form, low, high) for block in rows.blocks())
-    moments, squares = next(results)
+    results = (_native.dual_pass(X, w, features, form, low, high) for X, w in rows.blocks())
+    moments, squares = next(results, None) or (np.zeros_like(form), 0.0)
     for more_moments, more_squares in results:
         moments += more_moments
         squares += more_squares

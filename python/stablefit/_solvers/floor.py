@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stablefit._rows import Rows
+from stablefit._rows import SAMPLE_ROWS, Rows
 from stablefit._solvers import wide
 from stablefit._solvers.dual import Dual
 from stablefit._solvers.lbfgs import RidgeLBFGS, dot
-from stablefit._solvers.weight_function import WeightFunction
+from stablefit._solvers.weight_function import QuadraticScore, Solution, WeightFunction, settle
 from stablefit._validation import Array
 
 _RUNG = math.log(10)
@@ -26,6 +26,8 @@ _ROUGH = 0.01  # the tolerance of a solve that only has to show which way to go
 @dataclass(frozen=True)
 class Limits:
     min_ess: float
+    low: float
+    high: float
     max_iter: int
     tol: float
     least_ridge: float = 0.0  # the ladder ends at or under this λ
@@ -34,15 +36,6 @@ class Limits:
     def spread(self) -> float:
         """The largest variance of the weights that the floor allows."""
         return 1 / self.min_ess - 1 if self.min_ess > 0 else math.inf
-
-
-@dataclass(frozen=True)
-class Solution:
-    function: WeightFunction
-    weights: Array
-    ess: float
-    n_iter: int
-    converged: bool
 
 
 class _OutOfPasses(Exception):
@@ -125,7 +118,7 @@ def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], 
     if wide.suits(dual):
         return _Search(wide.RowNewton(dual, ridge), limits, on_pass)
     sampled = replace(dual, rows=sample)
-    rehearse = len(dual.rows.X) >= 3 * len(sample.X) >= 24 * len(origin.x)
+    rehearse = dual.rows.count >= 3 * len(sample.X) >= 24 * len(origin.x)
     solver = RidgeLBFGS((sampled if rehearse else dual).evaluate, origin, sampled.diagonal(), ridge)
     if not rehearse:
         return _Search(solver, limits, on_pass)
@@ -135,21 +128,42 @@ def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], 
     return _Search(solver, limits, on_pass, rehearsal.slope, passes=1)
 
 
-def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> Solution:
-    """Find the weights. `on_pass` is told the ESS at each pass."""
-    rows, means = dual.rows, dual.terms.means
-    limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(rows.X.dtype).eps), 1e-11))
-    x, converged, passes = np.zeros_like(means), True, 1  # the pass that measured correlations
-    if limits.min_ess < 1 and dual.low < 1 < dual.high and dot(means, means) > limits.tol**2:
-        search = _start(dual, sample, limits, on_pass)
-        converged = search.run()
-        x, passes = search.solver.x, search.passes
+def _lead(
+    dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]
+) -> tuple[Array, int, bool]:
+    """The best x, the number of passes, and whether the search converged."""
+    means = dual.terms.means
+    if not (limits.min_ess < 1 and dual.low < 1 < dual.high and dot(means, means) > limits.tol**2):
+        return np.zeros_like(means), 1, True  # the one pass measured the correlations
+    if dual.rows.count <= SAMPLE_ROWS:
+        dual = replace(dual, rows=sample)
+    search = _start(dual, sample, limits, on_pass)
+    converged = search.run()
+    return search.solver.x, search.passes, converged
 
-    needs_float64 = rows.X.dtype == np.float64 or wide.suits(dual)
-    function = WeightFunction(dual.features, dual.terms.form(x), dual.low, dual.high, needs_float64)
-    scores = function.clipped_scores(rows)
-    mean = float(np.average(scores, weights=rows.base))
-    variance = float(np.average(np.square(scores - mean), weights=rows.base))
-    function = function.normalised(mean, variance, limits.spread)
-    ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
-    return Solution(function, function.finish(scores), ess, passes, converged)
+
+def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> Solution:
+    """Find the weights. `on_pass` is told the ESS at each pass.
+
+    Rank 0 alone searches, so that ranks on unlike processors cannot round their way apart.
+    """
+    rows, dtype = dual.rows, sample.X.dtype
+    limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(dtype).eps), 1e-11))
+    if rows.team.rank == 0:
+        try:
+            result = _lead(dual, sample, limits, on_pass)
+        except ValueError as error:
+            rows.team.share(error)
+            raise
+        rows.team.share(result)
+    else:
+        while isinstance(result := rows.team.share(), np.ndarray):
+            dual.sums(result)
+        if isinstance(result, ValueError):
+            raise result
+    x, passes, converged = result
+    precise = bool(dtype == np.float64 or wide.suits(dual))
+    score = QuadraticScore(dual.features, dual.terms.form(x), precise)
+    function = WeightFunction(score, dual.low, dual.high)
+    settled = settle(function, rows, function.clipped_scores(rows), limits.spread)
+    return Solution(*settled, passes, converged)

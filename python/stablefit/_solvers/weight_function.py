@@ -1,49 +1,71 @@
-"""A solution of the dual, as a function from rows to weights."""
+"""A fitted weigher, as a function from rows to weights."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
 from stablefit import _native
+from stablefit._disk import walk
 from stablefit._features import FeatureMap
 from stablefit._rows import Rows
 from stablefit._validation import Array
 
 
+class Score(Protocol):
+    def __call__(self, X: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class QuadraticScore:
+    """uᵀ form u, with u = (1, features)."""
+
+    features: FeatureMap
+    form: Array
+    needs_float64: bool
+
+    def __call__(self, X: Array) -> Array:
+        rows = X.astype(np.float64, copy=False) if self.needs_float64 else X
+        return _native.row_scores(rows, self.features, self.form)
+
+
 @dataclass(frozen=True)
 class WeightFunction:
-    """w = 1 + shrink · (clip(uᵀ form u, low, high) / mean − 1), with u = (1, features).
+    """w = 1 + shrink · (clip(score, low, high) / mean − 1).
 
     `mean` and `shrink` are within the solver's tolerance of 1. They make the mean, the bounds and
     the floor hold exactly on the training rows, converged or not.
     """
 
-    features: FeatureMap
-    form: Array
+    score: Score
     low: float
     high: float
-    needs_float64: bool
     mean: float = 1.0
     shrink: float = 1.0
 
     def clipped_scores(self, rows: Rows) -> Array:
-        dtype = np.float64 if self.needs_float64 else rows.X.dtype
-        scores = [
-            _native.row_scores(X.astype(dtype, copy=False), self.features, self.form)
-            for X, _ in rows.blocks()
-        ]
-        joined = np.concatenate(scores, dtype=np.float64)
-        if not np.isfinite(joined).all():
-            row = np.argmin(np.isfinite(joined))
-            raise ValueError(f"Row {row} of X is so far from the others that its weight overflows.")
-        return joined.clip(self.low, self.high, out=joined)
+        def blocks() -> Iterator[Array]:
+            for number, (X, _) in enumerate(rows.blocks()):
+                scores = self.score(X).astype(np.float64, copy=False)
+                if not np.isfinite(scores).all():
+                    row = number * rows.step + np.argmin(np.isfinite(scores))
+                    raise ValueError(
+                        f"Row {row} of X is so far from the others that its weight overflows."
+                    )
+                yield scores.clip(self.low, self.high, out=scores)
 
-    def finish(self, scores: Array) -> Array:
+        with rows.team.together():
+            return rows.join(blocks())
+
+    def finish(self, scores: Array, cap: float = math.inf) -> Array:
         """Turn clipped scores into weights, in place."""
-        scores *= self.shrink / self.mean
-        scores += 1 - self.shrink
-        return scores.clip(self.low, self.high, out=scores)
+        for (part,) in walk(scores):
+            part *= self.shrink / self.mean
+            part += 1 - self.shrink
+            part.clip(self.low, min(self.high, cap), out=part)
+        return scores
 
     def normalised(self, mean: float, variance: float, max_spread: float) -> "WeightFunction":
         """Set `mean` and `shrink` from the mean and variance of the clipped scores."""
@@ -54,3 +76,22 @@ class WeightFunction:
             if bound < math.inf and not self.low <= bound / mean <= self.high:
                 shrink = min(shrink, (bound - 1) / (bound / mean - 1))
         return replace(self, mean=mean, shrink=shrink)
+
+
+@dataclass(frozen=True)
+class Solution:
+    function: WeightFunction
+    weights: Array
+    ess: float
+    n_iter: int
+    converged: bool
+
+
+def settle(
+    function: WeightFunction, rows: Rows, scores: Array, max_spread: float
+) -> tuple[WeightFunction, Array, float]:
+    """From the training rows' clipped scores: the final function, their weights and the ESS."""
+    mean, variance = rows.mean_and_variance(scores)
+    function = function.normalised(mean, variance, max_spread)
+    ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
+    return function, function.finish(scores), ess

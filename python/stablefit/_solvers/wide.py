@@ -23,7 +23,7 @@ _MAX_CORRECTION_COST = 1e11
 
 
 def suits(dual: Dual) -> bool:
-    n_rows = len(dual.rows.X)
+    n_rows = dual.rows.count
     if n_rows > _MAX_ROWS or len(dual.terms.means) <= n_rows * (0.5 if n_rows <= 1024 else 2):
         return False
     return int((dual.terms.pair_weights != 1).sum()) * n_rows**2 <= _MAX_CORRECTION_COST

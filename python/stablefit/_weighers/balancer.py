@@ -1,30 +1,27 @@
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit._disk import walk
 from stablefit._rows import Rows
-from stablefit._table import MAX_COLUMNS, Category, Schema, learn_table, read_table, target_column
-from stablefit._validation import (
-    Array,
-    as_vector,
-    check_choice,
-    check_finite,
-    check_width,
-    label_codes,
-)
-from stablefit._weighers.base import Weigher
+from stablefit._solvers.floor import Limits
+from stablefit._table import MAX_COLUMNS, Category, Schema, Table
+from stablefit._validation import Array, as_vector, check_choice, check_finite, check_width
+from stablefit._weighers.dual import DualWeigher
+from stablefit._weighers.survey import Survey
+from stablefit._weighers.treatment import distinct, doses, with_treatment
 
 _MOST_INTEGER_CLASSES = 20
 _BALANCED = 0.05  # between equal groups, a standardised difference of means of 0.1
 
 
-class ConfounderBalancer(Weigher):
+class ConfounderBalancer(DualWeigher):
     """Row weights under which a treatment is uncorrelated with the covariates.
 
     Each treatment group then has the covariate means of the whole table. Correlations among the
-    covariates are left alone.
+    covariates are left alone. In ``fit`` and ``weigh``, `y` is the treatment, not the outcome.
 
     Parameters
     ----------
@@ -45,6 +42,10 @@ class ConfounderBalancer(Weigher):
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
     """
+
+    _FITTED = (*DualWeigher._FITTED, "classes_")
+    _PER_ROW = ("weights_", "_dose", "_base")
+    _fits_on_y = _weighs_on_y = True
 
     def __init__(
         self,
@@ -73,49 +74,6 @@ class ConfounderBalancer(Weigher):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn a weight for each row.
-
-        Parameters
-        ----------
-        X : array or data frame of shape (n_rows, n_columns)
-            The covariates.
-        y : array of shape (n_rows,)
-            The treatment, not the outcome.
-        sample_weight : array of shape (n_rows,), optional
-            Weights that the rows already have.
-
-        Returns
-        -------
-        self
-        """
-        check_choice(self.treatment, "treatment", ["auto", "classes", "continuous"])
-        matrix, base, covariates = learn_table(self, X, sample_weight)
-        column = target_column(self, y, len(matrix))
-        levels = label_codes(column, "y")[0]
-        if base is not None:
-            levels = np.unique(column[base > 0])
-        if len(levels) < 2:
-            raise ValueError("y has one class or value only; balancing needs two or more.")
-        classes = levels if self._has_classes(levels) else None
-        category = None
-        if classes is not None and len(classes) > 2:
-            check_width(matrix.shape[1] + len(classes), MAX_COLUMNS, " with y's classes")
-            category = Category([str(level) for level in classes], np.zeros(len(classes)))
-        schema = Schema(["treatment", *covariates.columns], [category, *covariates.categories])
-        treated = _encode(column, classes, base)
-        self._fit_rows(Rows(np.hstack([treated, matrix]), base), schema)
-        self.classes_, self._covariates, self._treated = classes, covariates, treated
-        self._mass = self.weights_ if base is None else self.weights_ * base
-        return self
-
-    def weigh(self, X: Any, y: Any = None) -> Array:
-        """Weights for new rows, given their covariates `X` and their treatment `y`."""
-        check_is_fitted(self, "weights_")
-        matrix = read_table(self, X, self._covariates)
-        treated = _encode(target_column(self, y, len(matrix)), self.classes_, None)
-        return self._weigh_rows(Rows(np.hstack([treated, matrix])))
-
     def effect(self, outcome: Any) -> Any:
         """The weighted estimate of the treatment's average effect on `outcome`.
 
@@ -134,8 +92,14 @@ class ConfounderBalancer(Weigher):
             a dict of that difference for each class after the first. For a continuous treatment,
             the weighted least-squares slope.
         """
-        check_is_fitted(self, "weights_")
-        values = as_vector(outcome, len(self._mass), "outcome").astype(np.float64)
+        check_is_fitted(self, "ess_")
+        if getattr(self, "_dose", None) is None:
+            raise ValueError(
+                "effect needs the weights of all rows, which are lacking after a fit on several "
+                "ranks or a save without weights."
+            )
+        mass = self.weights_ if self._base is None else self.weights_ * self._base
+        values = as_vector(outcome, len(mass), "outcome").astype(np.float64)
         check_finite(values, name="outcome")
         for first, second, _, left in self._report.worst_pairs(1):
             if abs(left) > _BALANCED:
@@ -145,13 +109,45 @@ class ConfounderBalancer(Weigher):
                     "min_weight.",
                     stacklevel=2,
                 )
-        values -= np.average(values, weights=self._mass)
+        values -= np.average(values, weights=mass)
         if self.classes_ is not None and len(self.classes_) > 2:
-            means = (self._mass * values) @ self._treated / (self._mass @ self._treated)
+            codes = self._dose.astype(np.intp)
+            means = np.bincount(codes, mass * values) / np.bincount(codes, mass)
             differences = (means[1:] - means[0]).tolist()
             return dict(zip(self.classes_[1:].tolist(), differences, strict=True))
-        dose = self._treated[:, 0] - np.average(self._treated[:, 0], weights=self._mass)
-        return float((self._mass * dose) @ values / ((self._mass * dose) @ dose))
+        dose = self._dose - np.average(self._dose, weights=mass)
+        return float((mass * dose) @ values / ((mass * dose) @ dose))
+
+    def _check_options(self) -> Limits:
+        check_choice(self.treatment, "treatment", ["auto", "classes", "continuous"])
+        return super()._check_options()
+
+    def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
+        rows, covariates = table.rows, table.schema
+        levels = distinct(table.target, rows, MAX_COLUMNS, "y")
+        if len(levels) < 2:
+            raise ValueError("y has one class or value only; balancing needs two or more.")
+        classes = levels if self._has_classes(levels) else None
+        category = None
+        if classes is not None and len(classes) > 2:
+            check_width(rows.X.shape[1] + len(classes), MAX_COLUMNS, " or more with y's classes")
+            category = Category([str(level) for level in classes], np.zeros(len(classes)))
+        dose = doses(table.target, rows, classes)
+        self.classes_ = classes
+        self._dose: Any = table.spread(dose) if rows.team.size == 1 else None
+        self._base = None
+        if rows.base is not None:
+            self._base = table.spread(rows.join(part for (part,) in walk(rows.base)))
+        schema = Schema(["treatment", *covariates.columns], [category, *covariates.categories])
+        return with_treatment(rows, dose, classes), schema
+
+    def _read_stream(self, reader: Any, y: str | None, sample_weight: str | None = None) -> Table:
+        labels = self.classes_ is not None and isinstance(self.classes_.tolist()[0], str)
+        return reader.read(self._schema, self._means, y, sample_weight, labels)
+
+    def _new_rows(self, table: Table) -> Rows:
+        dose = doses(table.target, table.rows, self.classes_)
+        return with_treatment(table.rows, dose, self.classes_)
 
     def _has_classes(self, levels: Array) -> bool:
         if self.treatment != "auto":
@@ -161,25 +157,6 @@ class ConfounderBalancer(Weigher):
             return True
         return len(levels) <= _MOST_INTEGER_CLASSES and bool(np.all(numbers % 1 == 0))
 
-    def _pair_weights(self, schema: Schema) -> Array:
-        is_treatment = schema.sources == 0
+    def _pair_weights(self, table: Table, survey: Survey) -> Array:
+        is_treatment = survey.schema.sources == 0
         return (is_treatment != is_treatment[:, None]).astype(np.float64)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
-
-def _encode(column: Array, classes: Array | None, base: Array | None) -> Array:
-    """The treatment as columns: its value, one indicator for two classes, or one for each."""
-    if classes is None:
-        values = as_vector(column, len(column), "y").astype(np.float64)
-        check_finite(values, name="y")
-        return values[:, None]
-    indicators = column[:, None] == classes
-    unknown = ~indicators.any(axis=1) & (True if base is None else base > 0)
-    if unknown.any():
-        row = int(unknown.argmax())
-        raise ValueError(f"y has a class in row {row} that fit did not see: {column[row]}.")
-    return indicators[:, 1:] if len(classes) == 2 else indicators

@@ -1,73 +1,76 @@
-"""What the weighers on the dual solver share. A method supplies its features and its pairs."""
+"""The contract that every weigher keeps: reading, limits, the report, new rows and saving."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit import _cuda
-from stablefit._features import FeatureMap, FourierMap, mean_weights, rough_maps, standardise
-from stablefit._progress import progress_bar
 from stablefit._rows import Rows
-from stablefit._solvers.dual import Dual, Terms
-from stablefit._solvers.floor import Limits, solve
-from stablefit._table import MAX_COLUMNS, Schema, learn_table, read_table
-from stablefit._validation import (
-    Array,
-    check_choice,
-    check_number,
-    check_weight_limits,
-    check_width,
-)
+from stablefit._solvers.floor import Limits
+from stablefit._solvers.weight_function import Solution
+from stablefit._stream import as_stream
+from stablefit._table import Schema, Table, learn_table, read_table, target_column
+from stablefit._team import ALONE, Team
+from stablefit._validation import Array, check_number, check_weight_limits
+from stablefit._weighers import storage
 from stablefit._weighers.report import Report
-
-# Parting features this alike would spend the whole ESS on shrinking their variance.
-_NOT_SEPARABLE = 0.9999
-# A column's Fourier features are nearly collinear. A lower λ would spend ESS, and thousands of
-# passes, on their faint differences.
-_RFF_RIDGE = 0.03
+from stablefit._weighers.survey import Survey
 
 
 class Weigher(BaseEstimator, ABC):
-    features: str
-    n_frequencies: int
-    random_state: Any
     min_ess: float
     min_weight: float
     max_weight: float | None
     max_iter: int
     tol: float
-    device: Any
+    random_state: Any
     verbose: bool | None
 
+    # The attributes that `save` writes. Their names are part of the format.
+    _FITTED: ClassVar[tuple[str, ...]] = (
+        *("n_features_in_", "ess_", "converged_", "n_iter_"),
+        *("_schema", "_means", "_function", "_report", "_overfitted"),
+    )
+    _PER_ROW: ClassVar[tuple[str, ...]] = ("weights_",)
+    _fits_on_y: ClassVar[bool] = False
+    _weighs_on_y: ClassVar[bool] = False
+    _overfitted: bool
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("stablefit."):
+            storage.WEIGHERS[cls.__name__] = cls
+
     @abstractmethod
-    def _pair_weights(self, schema: Schema) -> Array:
-        """P between the matrix's columns, with 0 for the pairs to leave alone."""
+    def _solve(self, table: Table, survey: Survey, limits: Limits) -> tuple[Solution, Report]:
+        """Find the weights of the rows that `_learn_rows` gave."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn a weight for each row.
 
         Parameters
         ----------
-        X : array or data frame of shape (n_rows, n_columns)
-            A frame's string and categorical columns are one-hot encoded, each as one group.
-        y : ignored
+        X : array or data frame of shape (n_rows, n_columns), or Stream
+            A frame's string and categorical columns are one-hot encoded, each as one group. Paths,
+            and an iterator of batches, are read as a `Stream`.
+        y : array of shape (n_rows,), optional
+            Ignored, unless the class says what it holds. For a Stream, a column's name.
         sample_weight : array of shape (n_rows,), optional
-            Weights that the rows already have. A weight of 2 counts as the row twice.
+            Weights that the rows already have. A weight of 2 counts as the row twice. For a
+            Stream, a column's name.
 
         Returns
         -------
         self
         """
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        return self._fit_rows(Rows(matrix, base), schema)
+        return self._fit(X, y, sample_weight, ALONE)
 
-    def weigh(self, X: Any) -> Array:
+    def weigh(self, X: Any, y: Any = None) -> Array:
         """Weights for new rows, from the function that gave ``weights_``, and never above those.
 
         Their mean is near 1 if the new rows are like the training rows, and there were many of
@@ -75,111 +78,116 @@ class Weigher(BaseEstimator, ABC):
 
         Parameters
         ----------
-        X : array or data frame with the columns seen in `fit`
+        X : array, data frame or Stream, with the columns seen in `fit`
+        y : array of shape (n_rows,), optional
+            The treatment, for a weigher that has one. For a Stream, a column's name.
 
         Returns
         -------
         ndarray of shape (n_rows,)
         """
-        check_is_fitted(self, "weights_")
-        return self._weigh_rows(Rows(read_table(self, X, self._schema)))
+        check_is_fitted(self, "ess_")
+        if (stream := as_stream(X)) is not None:
+            name = self._y_name(y, self._weighs_on_y)
+            return self._weigh_table(self._read_stream(stream._reader(ALONE), name))
+        matrix = read_table(self, X, self._schema)
+        target = target_column(self, y, len(matrix)) if self._weighs_on_y else None
+        return self._weigh_table(Table(Rows(matrix), self._schema, target))
 
     def report(self) -> Report:
         """What the weights did to the training rows. Print it, or read its attributes."""
-        check_is_fitted(self, "weights_")
+        check_is_fitted(self, "ess_")
         return self._report
 
-    def _weigh_rows(self, rows: Rows) -> Array:
-        if self._overfitted:
-            warnings.warn(
-                "The weigher had fewer than two rows for each pair of features, so its weights "
-                "carry over poorly to new rows. Fit a weigher on those rows instead.",
-                stacklevel=3,
-            )
-        weights = self._function.finish(self._function.clipped_scores(rows))
-        return np.minimum(weights, self._report.max_weight, out=weights)
+    def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
+        """Write the fitted weigher to a file that `stablefit.load` opens. It holds no pickle.
 
-    def _features_per_column(self, n_columns: int) -> int:
-        check_choice(self.features, "features", ["rank", "linear", "rff"])
-        check_number(self.n_frequencies, "n_frequencies", 1, integer=True)
-        count = self.n_frequencies if self.features == "rff" else 1
-        check_width(n_columns * count, MAX_COLUMNS, f" of features at n_frequencies={count}")
-        return count
+        Parameters
+        ----------
+        path : str or Path
+        weights : bool, default=True
+            Whether to include ``weights_``. Without them the size does not depend on the rows.
+        """
+        check_is_fitted(self, "ess_")
+        names = [*self._FITTED, "feature_names_in_", *self._PER_ROW * bool(weights)]
+        fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        kind = next(c.__name__ for c in type(self).__mro__ if c in storage.WEIGHERS.values())
+        known = storage.WEIGHERS[kind]._get_param_names()
+        options = {name: value for name, value in self._plain_options().items() if name in known}
+        storage.save(path, kind, options, fitted)
 
-    def _fit_rows(self, rows: Rows, schema: Schema) -> Self:
+    def _plain_options(self) -> dict[str, Any]:
+        """The options, as values that need no pickle."""
+        return dict(self.get_params(deep=False))
+
+    def _check_options(self) -> Limits:
         min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
         check_number(self.max_iter, "max_iter", 1, integer=True)
         check_number(self.tol, "tol", 0)
-        limits = Limits(
-            min_ess, self.max_iter, float(self.tol), _RFF_RIDGE * (self.features == "rff")
-        )
-        device = _cuda.resolve(self.device)
-        pairs, names = self._pair_weights(schema), schema.names
-        count, sample = self._features_per_column(len(names)), rows.sample()
-        feature_names = np.repeat(names, count).tolist()
-        linear, ranks = rough_maps(sample)
-        mean, factor, before = standardise(rows.moments(linear), names)
-        varies, holds = factor > 0, mean_weights(linear, ranks, mean)
-        columns = linear.standardised(mean, factor)
-        features: FeatureMap = columns
-        correlation = before
-        if self.features != "linear":
-            rng = check_random_state(self.random_state)
-            rough = ranks if self.features == "rank" else FourierMap.draw(columns, count, rng)
-            mean, factor, correlation = standardise(rows.moments(rough), feature_names)
-            features = rough.standardised(mean, factor)
-        likeness = correlation if self.features == "rank" else before
-        targeted = (pairs > 0) & varies & varies[:, None]
-        alike = targeted & (np.abs(likeness) > _NOT_SEPARABLE)
-        pairs = np.kron(pairs * (targeted & ~alike), np.ones((count, count)))
-        terms = Terms(pairs, holds.repeat(count), correlation)
-        dual = Dual(rows, features, terms, low, high, device)
+        return Limits(min_ess, low, high, self.max_iter, float(self.tol))
 
-        with progress_bar(self.verbose, desc=type(self).__name__, unit=" passes") as bar:
+    def _y_name(self, y: Any, needed: bool) -> Any:
+        if needed and y is None:
+            target_column(self, y, 0)
+        return y if needed or isinstance(y, str) else None
 
-            def on_pass(ess: float) -> None:
-                bar.set_postfix_str(f"ESS {ess:.3f}", refresh=False)
-                bar.update()
+    def _fit(self, X: Any, y: Any, sample_weight: Any, team: Team) -> Self:
+        with team.together():
+            self._check_options()
+        if (stream := as_stream(X)) is not None:
+            table = stream._reader(team).learn(self._y_name(y, self._fits_on_y), sample_weight)
+            self.n_features_in_ = len(table.schema.columns)
+            self.feature_names_in_ = np.array(table.schema.columns, object)
+            if table.schema.columns == [f"x{j}" for j in range(self.n_features_in_)]:
+                del self.feature_names_in_
+            return self._fit_table(table)
+        matrix, base, schema = learn_table(self, X, sample_weight, team)
+        with team.together():
+            target = target_column(self, y, len(matrix)) if self._fits_on_y else None
+        return self._fit_table(Table(Rows(matrix, base, team), schema, target))
 
-            solution = solve(dual, sample, limits, on_pass)
+    def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
+        """The matrix that the method works on. Any columns that it adds come first."""
+        return table.rows, table.schema
 
-        weights = solution.weights
-        weighted = Rows(rows.X, weights if rows.base is None else weights * rows.base)
-        fourier = None
-        if self.features == "rff" and pairs.any():
-            after = standardise(weighted.moments(features), feature_names)[2]
-            fourier = np.abs(correlation[pairs > 0]).mean(), np.abs(after[pairs > 0]).mean()
-        first_level = np.diff(schema.sources, prepend=-1) > 0
-        categorical = np.bincount(schema.sources)[schema.sources] > 1
-        self._report: Report = Report(
-            n_rows=len(weights),
-            ess=solution.ess,
-            min_weight=float(weights.min()),
-            max_weight=float(weights.max()),
-            converged=solution.converged,
-            n_iter=solution.n_iter,
-            names=names,
-            correlation_before=before,
-            correlation_after=standardise(weighted.moments(linear), names)[2],
-            not_separable=[(names[j], names[k]) for j, k in np.argwhere(np.triu(alike))],
-            constant=[names[j] for j in np.flatnonzero(~varies)],
-            _title=type(self).__name__,
-            _fourier=fourier,
-            _targeted=targeted,
-            _basis=np.flatnonzero(varies & ~(first_level & categorical)),
-        )
-        self._schema, self._function = schema, solution.function
-        self._overfitted: bool = solution.ess < 1 and 2 * len(terms.means) > len(weights)
-        self.weights_, self.ess_ = weights, solution.ess
+    def _new_rows(self, table: Table) -> Rows:
+        return table.rows
+
+    def _fit_table(self, table: Table) -> Self:
+        limits = self._check_options()
+        survey = Survey(*self._learn_rows(table))
+        solution, report = self._solve(table, survey, limits)
+        self._report: Report = report
+        self._schema, self._function = table.schema, solution.function
+        self._means = survey.means[-len(table.schema.sources) :]
+        self.weights_, self.ess_ = table.spread(solution.weights), solution.ess
         self.converged_, self.n_iter_ = solution.converged, solution.n_iter
         if not solution.converged:
-            left = np.abs(self._report.correlation_after[targeted]).max(initial=0)
+            left = max((abs(pair[3]) for pair in report.worst_pairs(1)), default=0)
             warnings.warn(
                 f"{type(self).__name__} stopped at max_iter={self.max_iter} with an ESS of "
                 f"{self.ess_:.3f} (the floor is {self.min_ess}) and correlations of up to "
                 f"{left:.3f} left. The weights respect their limits, but are not the best. "
                 "Raise max_iter, tol or min_ess.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return self
+
+    def _read_stream(self, reader: Any, y: str | None, sample_weight: str | None = None) -> Table:
+        return reader.read(self._schema, self._means, y, sample_weight)
+
+    def _weigh_table(self, table: Table) -> Array:
+        if self._overfitted:
+            warnings.warn(
+                "The weigher had fewer than two rows for each pair of features, so its weights "
+                "carry over poorly to new rows. Fit a weigher on those rows instead.",
+                stacklevel=3,
+            )
+        scores = self._function.clipped_scores(self._new_rows(table))
+        return table.spread(self._function.finish(scores, self._report.max_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._fits_on_y
+        return tags

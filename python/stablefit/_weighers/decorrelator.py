@@ -2,12 +2,13 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._table import Schema
-from stablefit._validation import Array, check_pair_weights, group_codes
-from stablefit._weighers.base import Weigher
+from stablefit._table import Table
+from stablefit._validation import Array, check_pair_weights, group_codes, group_labels
+from stablefit._weighers.dual import DualWeigher
+from stablefit._weighers.survey import Survey
 
 
-class Decorrelator(Weigher):
+class Decorrelator(DualWeigher):
     """Row weights under which the columns are as uncorrelated as a floor on the ESS allows.
 
     Parameters
@@ -83,8 +84,16 @@ class Decorrelator(Weigher):
         self.device = device
         self.verbose = verbose
 
-    def _pair_weights(self, schema: Schema) -> Array:
-        columns, sources = schema.columns, schema.sources
+    def _plain_options(self) -> dict[str, Any]:
+        options, columns = super()._plain_options(), self._schema.columns
+        if self.groups is not None:
+            options["groups"] = group_labels(self.groups, columns)
+        if self.pair_weights is not None:
+            options["pair_weights"] = check_pair_weights(self.pair_weights, columns)
+        return options
+
+    def _pair_weights(self, table: Table, survey: Survey) -> Array:
+        columns, sources = table.schema.columns, table.schema.sources
         groups = sources if self.groups is None else group_codes(self.groups, columns)[sources]
         pairs = (groups != groups[:, None]).astype(np.float64)
         if self.pair_weights is not None:

@@ -15,6 +15,20 @@ def save(path: Path, state: dict[str, Any]) -> None:
         torch.save({"format": _FORMAT, "version": _VERSION, **state}, file)
 
 
+def resume(path: Path | None, wanted: bool, settings: dict[str, Any]) -> dict[str, Any] | None:
+    """The state to go on from, or None for a fresh start."""
+    if path is None:
+        if wanted:
+            raise ValueError("resume=True needs the trainer's checkpoint path.")
+        return None
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return None
+    if not wanted:
+        raise ValueError(f"{path} exists. Pass resume=True to go on from it, or remove it.")
+    return load(path, settings)
+
+
 def load(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """Read a checkpoint, and refuse it unless it was made with these settings."""
     with path.open("rb") as file:

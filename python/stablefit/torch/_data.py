@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
+
+from stablefit._team import ALONE, Team
+from stablefit.torch._ranks import in_step
 
 
 class Batch(NamedTuple):
@@ -44,10 +47,11 @@ class _CollateNumbered:
 class Batches:
     """A Dataset or a DataLoader. A loader's sampler, collation and workers are kept.
 
-    Batches go to the device of the tensor `like`, and from float64 to its precision.
+    Batches go to the device of the tensor `like`, and from float64 to its precision. Ranks
+    split a Dataset among them. A loader without a DistributedSampler is one rank's own data.
     """
 
-    def __init__(self, data: Any, batch_size: int, like: Tensor) -> None:
+    def __init__(self, data: Any, batch_size: int, like: Tensor, team: Team = ALONE) -> None:
         dataset = data.dataset if isinstance(data, DataLoader) else data
         stream = isinstance(dataset, IterableDataset)
         indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -60,11 +64,29 @@ class Batches:
             raise ValueError("data has no rows.")
         self._is_loader = isinstance(data, DataLoader)
         if not self._is_loader:
+            sampler: Any = None
+            if team.size > 1 and not stream:
+                sampler = DistributedSampler(data, team.size, team.rank)
             # Batch normalisation cannot train on a last batch of one row.
-            lone = not stream and len(data) > batch_size and len(data) % batch_size == 1
-            data = DataLoader(data, batch_size, shuffle=not stream, drop_last=lone)
+            length = 0 if stream else len(sampler or data)
+            lone = length > batch_size and length % batch_size == 1
+            data = DataLoader(data, batch_size, not (stream or sampler), sampler, drop_last=lone)
         self._loader, self._batch_size, self._like = data, data.batch_size or batch_size, like
         self.n_rows = None if stream or data.batch_sampler is None else len(data.dataset)
+        self._team = team
+        samplers = data.sampler, getattr(data.batch_sampler, "sampler", None)
+        shared = team.size > 1 and any(isinstance(s, DistributedSampler) for s in samplers)
+        sizes, counts = zip(*team.gather((self.n_rows or 0, self.count)), strict=True)
+        if len(set(counts)) > 1:
+            raise ValueError(f"Every rank needs the same number of batches; they have {counts}.")
+        size = sizes[team.rank]
+        # This rank's part of its data set, and where that data set starts among all ranks' rows.
+        self.own = slice(None)
+        self.offset = 0 if shared else sum(sizes[: team.rank])
+        if shared:
+            if size < team.size:
+                raise ValueError(f"data has {size} rows, which is fewer than the ranks.")
+            self.own = slice(size * team.rank // team.size, size * (team.rank + 1) // team.size)
 
     @property
     def generators(self) -> list[torch.Generator]:
@@ -78,17 +100,21 @@ class Batches:
     def count(self) -> int | None:
         return None if self.n_rows is None else len(self._loader)
 
-    def epoch(self, number: int) -> Iterator[Batch]:
+    def epoch(self, number: int, seed: int) -> Iterator[Batch]:
         """The batches to train on."""
         loader = self._loader
+        if not self._is_loader and isinstance(loader.sampler, DistributedSampler):
+            loader.sampler.seed = seed
         for sampler in (loader.sampler, loader.batch_sampler):
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(number)
-        return self._walk(batch_sampler=loader.batch_sampler, generator=loader.generator)
+        batches = self._walk(batch_sampler=loader.batch_sampler, generator=loader.generator)
+        return in_step(self._team, batches) if self.n_rows is None else batches
 
     def in_order(self) -> Iterator[Batch]:
-        """Every row of the data set once."""
-        return self._walk(batch_size=self._batch_size, generator=torch.Generator())
+        """Each of this rank's own rows once."""
+        rows = range(self.n_rows or 0)[self.own]
+        return self._walk(batch_size=self._batch_size, sampler=rows, generator=torch.Generator())
 
     def as_given(self) -> Iterator[Batch]:
         """The rows that a loader's sampler chooses, or all the rows of a data set."""

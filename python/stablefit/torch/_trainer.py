@@ -3,7 +3,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,16 +11,24 @@ from sklearn.base import clone
 from torch import Tensor, nn
 
 from stablefit._progress import progress_bar
+from stablefit._team import ALONE, Team
 from stablefit._validation import check_choice, check_number, check_weights
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit.metrics import EnvironmentErrors, environment_errors
-from stablefit.torch import _checkpoint
+from stablefit.torch import _checkpoint, _ranks
 from stablefit.torch._context import context_features
 from stablefit.torch._data import Batch, Batches
 from stablefit.torch._losses import LOSSES
 from stablefit.torch._modes import evaluating, seeded
 from stablefit.torch._ops import checked_device
 from stablefit.torch._weigher import StableNetWeigher
+
+
+class _Run(NamedTuple):
+    team: Team
+    network: nn.Module  # from inputs to (features, scores)
+    batches: Batches
+    base: Tensor | None
 
 
 class StableNetTrainer:
@@ -57,6 +65,9 @@ class StableNetTrainer:
     random_state : int, optional
         Seeds shuffling, dropout, augmentation and the default weigher. By default a seed is drawn
         from torch's generator.
+    sync : bool or ProcessGroup, default=True
+        Under torch.distributed, train with DistributedDataParallel and solve the weights over all
+        ranks' rows. The ranks split a Dataset. Rank 0 writes the checkpoint.
     verbose : bool, optional
         Whether to show a progress bar. By default, once training has run for two seconds.
 
@@ -90,8 +101,10 @@ class StableNetTrainer:
         device: str | torch.device | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: int | None = None,
+        sync: Any = True,
         verbose: bool | None = None,
     ) -> None:
+        _ranks.check_sync(sync)
         check_choice(task, "task", LOSSES)
         check_choice(weighting, "weighting", ["batch", "global", "context", "none"])
         check_number(epochs, "epochs", 1, integer=True)
@@ -108,7 +121,7 @@ class StableNetTrainer:
                 raise ValueError(
                     f"{name} must be a function that makes the {name}, such as a lambda."
                 )
-        self.model = nn.Sequential(backbone, head)
+        self.model = nn.Sequential(_ranks.unwrapped(backbone), _ranks.unwrapped(head))
         if device is not None:
             self.model.to(checked_device(device))
         self._task, self._weighting, self._weigher = task, weighting, weigher
@@ -125,7 +138,7 @@ class StableNetTrainer:
         )
         self._loss = loss or LOSSES[task]
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
-        self._random_state, self._verbose = random_state, verbose
+        self._random_state, self._sync, self._verbose = random_state, sync, verbose
 
     def fit(self, data: Any, *, sample_weight: Any = None, resume: bool = False) -> Self:
         """Train.
@@ -143,7 +156,8 @@ class StableNetTrainer:
         -------
         self
         """
-        batches = self._batches(data)
+        team = _ranks.synced(self._sync)
+        batches = self._batches(data, team)
         if batches.n_rows is None and (
             sample_weight is not None or self._weighting in ("global", "context")
         ):
@@ -155,6 +169,7 @@ class StableNetTrainer:
         if sample_weight is not None:
             values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
             base = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
+        run = _Run(team, _ranks.for_training(self.model, self._sync), batches, base)
         optimizer = self._optimizer(self.model.parameters())
         first_group = optimizer.param_groups[0]
         settings = {
@@ -169,41 +184,48 @@ class StableNetTrainer:
             "data": {"rows": batches.n_rows, "batches": batches.count},
             "parameters": {name: list(p.shape) for name, p in self.model.named_parameters()},
         }
-        saved = self._open_checkpoint(resume, settings)
+        with team.together():
+            saved = (
+                _checkpoint.resume(self._checkpoint, resume, settings) if team.rank == 0 else None
+            )
+        saved = team.share(saved)
         drawn = int(torch.randint(2**62, ())) if self._random_state is None else self._random_state
-        self._seed = saved["seed"] if saved else int(drawn)
+        self._seed = saved["seed"] if saved else team.share(int(drawn))
         self.history_: list[dict[str, float]] = []
         self.weights_: Tensor | None = None
         self.weigher_: Any = self._weigher if self._weighting in ("batch", "global") else None
         if self._weighting == "context" and not saved:
-            self._balance_contexts(batches, base)
+            self._balance_contexts(run)
         scheduler: Any = self._scheduler(optimizer)
         parts = {"model": self.model, "optimizer": optimizer, "scheduler": scheduler}
         if saved:
-            self._restore(saved, parts, batches)
+            self._restore(saved, parts, run)
 
         done, count = len(self.history_), batches.count
         with progress_bar(
-            self._verbose,
+            self._verbose if team.rank == 0 else False,
             total=count and count * self._epochs,
             initial=(count or 0) * done,
             unit=" batches",
         ) as bar:
             for epoch in range(done, self._epochs):
                 bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
-                with seeded(self._device, self._seed, epoch):
+                with seeded(self._device, self._seed, epoch, team.rank):
                     if self._weighting == "global":
                         features = self._collect(
                             batches.in_order(), lambda b: self.model[0](b.inputs)
                         )
-                        self.weights_ = self._weigh(features)
-                    record = self._train(batches.epoch(epoch), optimizer, base, bar.update)
+                        self.weights_ = _ranks.joined(team, self._weigh(features))
+                    record = self._train(run, epoch, optimizer, bar.update)
                 plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
                 scheduler.step(*([record["loss"]] if plateau else []))
                 self.history_.append(record)
                 bar.set_postfix(record, refresh=False)
                 if self._checkpoint:
-                    _checkpoint.save(self._checkpoint, self._state(settings, parts, batches))
+                    state = self._state(settings, parts, run)
+                    with team.together():
+                        if team.rank == 0:
+                            _checkpoint.save(self._checkpoint, state)
         return self
 
     def predict(self, data: Any) -> Tensor:
@@ -241,8 +263,8 @@ class StableNetTrainer:
     def _device(self) -> torch.device:
         return next(self.model.parameters(), torch.empty(0)).device
 
-    def _batches(self, data: Any) -> Batches:
-        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)))
+    def _batches(self, data: Any, team: Team = ALONE) -> Batches:
+        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)), team)
 
     def _predict(self, batch: Batch) -> Tensor:
         scores = self.model(batch.inputs)
@@ -260,7 +282,7 @@ class StableNetTrainer:
     def _default_weigher(self, n_features: int) -> StableNetWeigher:
         memory = "average" if self._weighting == "batch" else "none"
         return StableNetWeigher(
-            n_features, memory=memory, random_state=self._seed, device=self._device
+            n_features, memory=memory, random_state=self._seed, device=self._device, sync=self._sync
         )
 
     def _weigh(self, features: Tensor) -> Tensor:
@@ -269,29 +291,34 @@ class StableNetTrainer:
             self.weigher_ = self._default_weigher(features.shape[1])
         return self.weigher_.train()(features)
 
+    def _losses(self, scores: Tensor, batch: Batch, count: int) -> Tensor:
+        losses = self._loss(scores, batch.targets)
+        if losses.shape != (count,):
+            raise ValueError('loss must return one value for each row: use reduction="none".')
+        if not losses.isfinite().all():
+            bad = int(losses.isfinite().int().argmin())
+            row = "" if batch.rows is None else f", on a batch with row {int(batch.rows[bad])}"
+            raise ValueError(
+                f"The loss is not finite in epoch {len(self.history_) + 1}{row}. "
+                "Look for NaN in the data, or lower the learning rate."
+            )
+        return losses
+
     def _train(
-        self, batches: Iterable[Batch], optimizer: Any, base: Tensor | None, tick: Callable[[], Any]
+        self, run: _Run, epoch: int, optimizer: Any, tick: Callable[[], Any]
     ) -> dict[str, float]:
-        self.model.train()
+        run.network.train()
         records = []
-        for batch in batches:
-            features = self.model[0](batch.inputs)
-            losses = self._loss(self.model[1](features), batch.targets)
-            if losses.shape != features.shape[:1]:
-                raise ValueError('loss must return one value for each row: use reduction="none".')
-            if not losses.isfinite().all():
-                bad = int(losses.isfinite().int().argmin())
-                row = "" if batch.rows is None else f", on a batch with row {int(batch.rows[bad])}"
-                raise ValueError(
-                    f"The loss is not finite in epoch {len(self.history_) + 1}{row}. "
-                    "Look for NaN in the data, or lower the learning rate."
-                )
+        for batch in run.batches.epoch(epoch, self._seed):
+            features, scores = run.network(batch.inputs)
+            with run.team.together():
+                losses = self._losses(scores, batch, len(features))
             weights = (
                 self._weigh(features) if self._weighting == "batch" else torch.ones_like(losses)
             )
-            for fixed in (base, self.weights_):
+            for fixed, offset in [(run.base, 0), (self.weights_, run.batches.offset)]:
                 if fixed is not None:
-                    weights = weights * fixed[batch.rows].to(weights)
+                    weights = weights * fixed[offset:][batch.rows].to(weights)
             loss = (weights * losses).mean()
             optimizer.zero_grad()
             loss.backward()
@@ -301,9 +328,11 @@ class StableNetTrainer:
             tick()
         if not records:
             raise ValueError("data gave no batch to train on.")
-        return dict(zip(("loss", "ess"), np.mean(records, axis=0).tolist(), strict=True))
+        _ranks.share_buffers(run.team, self.model)
+        means = np.mean(run.team.gather(np.mean(records, axis=0)), axis=0)
+        return dict(zip(("loss", "ess"), means.tolist(), strict=True))
 
-    def _balance_contexts(self, batches: Batches, base: Tensor | None) -> None:
+    def _balance_contexts(self, run: _Run) -> None:
         """Train for one epoch, balance the early layers against the target, and undo the epoch."""
         initial, targets = deepcopy(self.model.state_dict()), []
 
@@ -312,50 +341,39 @@ class StableNetTrainer:
             return context_features(self.model[0], batch.inputs, self._context_layers)
 
         try:
-            with seeded(self._device, self._seed, self._epochs):
+            with seeded(self._device, self._seed, self._epochs, run.team.rank):
                 optimizer = self._optimizer(self.model.parameters())
-                self._train(batches.epoch(0), optimizer, base, lambda: None)
-                contexts = self._collect(batches.in_order(), describe)
+                self._train(run, 0, optimizer, lambda: None)
+                contexts = self._collect(run.batches.in_order(), describe)
         finally:
             self.model.load_state_dict(initial)
         kind = "classes" if self._task == "classification" else "continuous"
         default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.03, tol=1e-3)
         self.weigher_ = default if self._weigher is None else clone(self._weigher)
-        self.weigher_.fit(contexts.numpy(), torch.cat(targets).numpy(), sample_weight=base)
-        self.weights_ = torch.from_numpy(self.weigher_.weights_).float()
+        base = None if run.base is None else run.base[run.batches.own]
+        self.weigher_._fit(contexts.numpy(), torch.cat(targets).numpy(), base, run.team)
+        self.weights_ = _ranks.joined(run.team, torch.from_numpy(self.weigher_.weights_).float())
 
-    def _open_checkpoint(self, resume: bool, settings: dict[str, Any]) -> dict[str, Any] | None:
-        path = self._checkpoint
-        if path is None:
-            if resume:
-                raise ValueError("resume=True needs the trainer's checkpoint path.")
-            return None
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            return None
-        if not resume:
-            raise ValueError(f"{path} exists. Pass resume=True to go on from it, or remove it.")
-        return _checkpoint.load(path, settings)
-
-    def _state(
-        self, settings: dict[str, Any], parts: dict[str, Any], batches: Batches
-    ) -> dict[str, Any]:
+    def _state(self, settings: dict[str, Any], parts: dict[str, Any], run: _Run) -> dict[str, Any]:
+        states = run.team.gather([generator.get_state() for generator in run.batches.generators])
         return {name: part.state_dict() for name, part in parts.items()} | {
             "settings": settings,
             "seed": self._seed,
             "history": self.history_,
             "weights": self.weights_,
             "weigher": self.weigher_.state_dict() if isinstance(self.weigher_, nn.Module) else None,
-            "generators": [generator.get_state() for generator in batches.generators],
+            "generators": [state for rank in states for state in rank],
         }
 
-    def _restore(self, saved: dict[str, Any], parts: dict[str, Any], batches: Batches) -> None:
+    def _restore(self, saved: dict[str, Any], parts: dict[str, Any], run: _Run) -> None:
         if saved["weigher"] is not None:
             if self.weigher_ is None:
                 self.weigher_ = self._default_weigher(saved["weigher"]["memory_features"].shape[1])
             self.weigher_.load_state_dict(saved["weigher"])
         for name, part in parts.items():
             part.load_state_dict(saved[name])
-        for generator, state in zip(batches.generators, saved["generators"], strict=False):
+        generators = run.batches.generators
+        states = saved["generators"][run.team.rank * len(generators) :]
+        for generator, state in zip(generators, states, strict=False):
             generator.set_state(state)
         self.history_, self.weights_ = saved["history"], saved["weights"]

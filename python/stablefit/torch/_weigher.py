@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from stablefit._validation import (
     check_weight_limits,
 )
 from stablefit.torch._ops import check_tensor, checked_device
+from stablefit.torch._ranks import check_sync, joined, synced
 
 _MAX_VALUES = 1 << 29
 _MAX_SIDE = 16_384
@@ -52,6 +55,9 @@ class StableNetWeigher(nn.Module):
         By default a seed is drawn from torch's generator.
     device : str or torch.device, optional
         Where the memory lives. A batch is solved on its own device, so the two should match.
+    sync : bool or ProcessGroup, default=True
+        Under torch.distributed and in training mode, solve all ranks' batches as one. Every rank
+        must then make the call, and the weights have mean 1 over all of them.
 
     Attributes
     ----------
@@ -83,8 +89,10 @@ class StableNetWeigher(nn.Module):
         max_iter: int = 30,
         random_state: int | None = None,
         device: str | torch.device | None = None,
+        sync: Any = True,
     ) -> None:
         super().__init__()
+        check_sync(sync)
         check_number(n_features, "n_features", 1, _MAX_SIDE, integer=True)
         check_number(n_frequencies, "n_frequencies", 1, 256, integer=True)
         check_number(frequency_scale, "frequency_scale", 0.001, 1000)
@@ -98,7 +106,7 @@ class StableNetWeigher(nn.Module):
         check_number(random_state, "random_state", 0, 2**63 - 1, integer=True)
         self.n_features, self.n_frequencies = n_features, n_frequencies
         self.frequency_scale, self.max_iter = frequency_scale, max_iter
-        self.memory, self.momentum = memory, momentum
+        self.memory, self.momentum, self.sync = memory, momentum, sync
         self.min_ess, self.min_weight, self.max_weight = min_ess, min_weight, max_weight
         self.ess_, self.dependence_before_, self.dependence_ = 1.0, 0.0, 0.0
 
@@ -118,7 +126,22 @@ class StableNetWeigher(nn.Module):
 
         They are on the features' device, in float64 for float64 and otherwise in float32.
         """
-        batch = self._check(features)
+        team = synced(self.training and self.sync)
+        with team.together():
+            own = self._check(features)
+        batch, start = joined(team, own), sum(team.gather(len(own))[: team.rank])
+        self._check_size(len(batch))
+        solved, *values = team.share(self._solve(batch) if team.rank == 0 else None)
+        self.dependence_before_, self.dependence_ = values
+        self.ess_ = 1 / float(solved.square().mean())
+        weights = solved.to(batch.dtype).to(batch.device)
+        if self.training:
+            self._remember(batch, weights)
+            self.steps += 1
+        return weights[start : start + len(own)]
+
+    def _solve(self, batch: Tensor) -> tuple[Tensor, float, float]:
+        """The weights, on the CPU, and the dependence before and after."""
         past, past_weights = self._recall(batch)
         rows = torch.cat([batch, past])
         rng = np.random.default_rng([int(self.seed), int(self.steps)])
@@ -131,22 +154,10 @@ class StableNetWeigher(nn.Module):
                 rows, past_weights, frequencies, phases, limits, self.max_iter
             )
             before, after = values.tolist()
-        else:
-            array, before, after = _native.weigh_batch(
-                rows.numpy(force=True),
-                past_weights.numpy(force=True),
-                *waves,
-                *limits,
-                self.max_iter,
-            )
-            solved = torch.from_numpy(array)
-        self.dependence_before_, self.dependence_ = before, after
-        self.ess_ = 1 / float(solved.square().mean())
-        weights = solved.to(batch.dtype).to(batch.device)
-        if self.training:
-            self._remember(features.detach(), weights)
-            self.steps += 1
-        return weights
+            return solved.cpu(), before, after
+        arrays = rows.numpy(force=True), past_weights.numpy(force=True)
+        weights, before, after = _native.weigh_batch(*arrays, *waves, *limits, self.max_iter)
+        return torch.from_numpy(weights), before, after
 
     def extra_repr(self) -> str:
         return (
@@ -162,13 +173,7 @@ class StableNetWeigher(nn.Module):
                 f"features must have shape (batch, {self.n_features}), with at least one row; "
                 f"got {tuple(features.shape)}. Pool or flatten feature maps first."
             )
-        rows, width = len(features) + len(self.memory_weights), self.n_features * self.n_frequencies
-        if rows * width > _MAX_VALUES or min(rows, width) > _MAX_SIDE:
-            raise ValueError(
-                f"{rows:,} rows of {width:,} Fourier features are too many: the limits are "
-                f"{_MAX_VALUES:,} values, and {_MAX_SIDE:,} on the shorter side. "
-                "Lower n_frequencies or the batch size."
-            )
+        self._check_size(len(features))
         batch = features.detach().to(torch.promote_types(features.dtype, torch.float32))
         limit = min(torch.finfo(self.memory_features.dtype).max, 1e30)
         if not float(batch.abs().max()) <= limit:
@@ -177,6 +182,15 @@ class StableNetWeigher(nn.Module):
                 f"features has values beyond ±{limit:g}, which the memory cannot hold."
             )
         return batch
+
+    def _check_size(self, count: int) -> None:
+        rows, width = count + len(self.memory_weights), self.n_features * self.n_frequencies
+        if rows * width > _MAX_VALUES or min(rows, width) > _MAX_SIDE:
+            raise ValueError(
+                f"{rows:,} rows of {width:,} Fourier features are too many: the limits are "
+                f"{_MAX_VALUES:,} values, and {_MAX_SIDE:,} on the shorter side. "
+                "Lower n_frequencies or the batch size."
+            )
 
     def _recall(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The filled slots, spread out again to the variance that averaging took from them."""

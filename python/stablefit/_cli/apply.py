@@ -1,0 +1,31 @@
+"""Weigh the rows of new files with a weigher that was saved."""
+
+import argparse
+
+from stablefit._cli import files
+from stablefit._cli.summary import Summary
+from stablefit._weighers.storage import load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("weigher", metavar="WEIGHER", help="from --save, or a weigher's save()")
+    files.configure(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    weigher = load(options.weigher)
+    if weigher._weighs_on_y != (options.by is not None):
+        verb = "needs" if weigher._weighs_on_y else "takes no"
+        raise ValueError(f"A {type(weigher).__name__} {verb} --by.")
+    with files.ranks(options) as team:
+        job = files.Job(options, team, [])
+        table = weigher._read_stream(job.reader, options.by, options.sample_weight)
+        with team.together():
+            weights = weigher._weigh_table(table)
+        summary = Summary.of(job.reader, weights, options.output)
+        with job.writing(weights):
+            pass
+    if team.rank == 0 and not options.quiet:
+        print(
+            f"{summary}\n\nMean weight {summary.mean:.3f}, effective sample size {summary.ess:.1%}"
+        )

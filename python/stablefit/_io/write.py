@@ -1,0 +1,97 @@
+"""Batches out, in the format that a file's extension names."""
+
+import gzip
+import io
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from stablefit._io.batches import batch_rows
+
+Writer = Callable[[BinaryIO, Any, Iterable[Any]], None]  # takes a file, a schema and batches
+
+
+def writer_for(path: str) -> Writer:
+    name = path.lower()
+    if name.endswith((".parquet", ".pq")):
+        return write_parquet
+    if name.endswith(".npy"):
+        return write_npy
+    if not name.removesuffix(".gz").endswith((".csv", ".tsv")):
+        raise ValueError(
+            f"The output must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy; got {path}."
+        )
+
+    def write_text(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+        delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
+        header = pa.record_batch([[column] for column in schema.names], names=schema.names)
+        lines = (_lines(batch, delimiter) for batch in chain([header], batches))
+        if not name.endswith(".gz"):
+            return file.writelines(lines)
+        with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
+            packed.writelines(lines)
+
+    return write_text
+
+
+def check_writable(writer: Writer, schema: Any) -> None:
+    for field in schema if writer not in (write_parquet, write_npy) else ():
+        if pa.types.is_nested(field.type) or "binary" in str(field.type):
+            raise ValueError(
+                f"Column {field.name!r} has type {field.type}, which text cannot hold. Write "
+                "Parquet, or the weights only."
+            )
+
+
+def _lines(batch: Any, delimiter: str) -> Any:
+    """Arrow's own writer quotes every string, which would change how numbers read as text look."""
+    cells = []
+    for column in batch.columns:
+        text = column.cast(pa.string()).fill_null("")
+        data = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        if any(mark in data for mark in f'"\r\n{delimiter}'.encode()):
+            quoted = pc.binary_join_element_wise(
+                '"', pc.replace_substring(text, '"', '""'), '"', ""
+            )
+            text = pc.if_else(pc.match_substring_regex(text, f'["\r\n{delimiter}]'), quoted, text)
+        cells.append(text)
+    lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, delimiter), "", "\n")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+    """Small batches are joined, so that row groups are of a useful size."""
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with parquet.ParquetWriter(file, schema, use_dictionary=repeating) as out:
+        waiting, rows = [], 0
+        for batch in batches:
+            waiting.append(batch)
+            rows += len(batch)
+            if rows >= batch_rows(len(schema)):
+                out.write_table(pa.Table.from_batches(waiting, schema))
+                waiting, rows = [], 0
+        if waiting:
+            out.write_table(pa.Table.from_batches(waiting, schema))
+
+
+def write_npy(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+    """The last column alone, as a vector. The header has one size whatever the length."""
+
+    def header(length: int) -> bytes:
+        buffer = io.BytesIO()
+        fields = {"descr": "<f8", "fortran_order": False, "shape": (length,)}
+        np.lib.format.write_array_header_1_0(buffer, fields)
+        return buffer.getvalue()
+
+    length = 0
+    file.write(header(0))
+    for batch in batches:
+        file.write(batch.columns[-1].to_numpy().astype("<f8").data)
+        length += len(batch)
+    file.seek(0)
+    file.write(header(length))

@@ -1,0 +1,59 @@
+"""A vector of labels or numbers beside the rows, read in blocks and on all ranks."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stablefit._disk import Lazy, walk
+from stablefit._rows import Rows
+from stablefit._validation import Array, as_vector, check_finite, label_codes
+
+
+def distinct(column: Any, rows: Rows, most: int, name: str) -> Array:
+    """The sorted values of the rows that have weight: all of them, or else more than `most`."""
+    found: list[Array] = []
+    with rows.team.together():
+        for part, base in walk(column, rows.base):
+            levels, codes = label_codes(part, name)
+            found = [np.unique(np.concatenate([*found, levels[np.bincount(codes, base) > 0]]))]
+            if len(found[0]) > most:
+                found = [found[0][: most + 1]]
+                break
+    return np.unique(np.concatenate([part for rank in rows.team.gather(found) for part in rank]))
+
+
+def doses(column: Any, rows: Rows, classes: Array | None) -> Array:
+    """Each row's value, or its position among the classes."""
+
+    def convert(start: int, part: Array, base: Array | None) -> Array:
+        if classes is None:
+            values = as_vector(part, len(part), "y")
+            check_finite(values, name="y")
+            return values
+        levels, codes = label_codes(part, "y")
+        known = {label: i for i, label in enumerate(classes.tolist())}
+        positions = np.array([known.get(label, -1) for label in levels.tolist()])[codes]
+        unknown = (positions < 0) & (True if base is None else base > 0)
+        if unknown.any():
+            row = int(unknown.argmax())
+            raise ValueError(
+                f"y has a class in row {start + row} that fit did not see: {part[row]}."
+            )
+        return positions.clip(0)
+
+    with rows.team.together():
+        blocks = enumerate(walk(column, rows.base, step=rows.step))
+        return rows.join(convert(i * rows.step, *block) for i, block in blocks)
+
+
+def with_treatment(rows: Rows, dose: Array, classes: Array | None) -> Rows:
+    """The treatment in front of the rows: its value, one indicator for two classes, or one each."""
+    return replace(rows, X=Lazy(partial(_beside, classes), dose, rows.X).if_large())
+
+
+def _beside(classes: Array | None, dose: Array, X: Array) -> Array:
+    if classes is None:
+        return np.hstack([dose[:, None], X])
+    return np.hstack([dose[:, None] == np.arange(int(len(classes) == 2), len(classes)), X])

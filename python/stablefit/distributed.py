@@ -1,0 +1,45 @@
+"""Fits over rows that are spread among the ranks of torch.distributed."""
+
+from typing import Any, TypeVar
+
+from stablefit._extras import require as _require
+
+_require("torch", "torch", "stablefit.distributed")
+
+import torch.distributed as _dist
+
+from stablefit._torch_team import team_of as _team_of
+from stablefit._weighers.base import Weigher as _Weigher
+
+__all__ = ["fit"]
+
+_W = TypeVar("_W", bound=_Weigher)
+
+
+def fit(weigher: _W, X: Any, y: Any = None, sample_weight: Any = None, *, group: Any = None) -> _W:
+    """Fit a weigher to all ranks' rows. Every rank calls this, with the same options.
+
+    The result is that of one fit on the shards joined in the order of the ranks. Bad input on one
+    rank raises a ValueError on all. If a rank dies, the others raise a ConnectionError.
+
+    Parameters
+    ----------
+    weigher : weigher
+    X : array, data frame, Stream or paths
+        This rank's rows, which may be none. Paths are the whole data set, and are shared out among
+        the ranks, unless they contain ``{rank}``.
+    y, sample_weight
+        As for the weigher's ``fit``, for this rank's rows.
+    group : ProcessGroup, optional
+        By default, all ranks.
+
+    Returns
+    -------
+    weigher
+        Its ``weights_`` are those of this rank's rows. All else is the same on every rank.
+    """
+    if not isinstance(weigher, _Weigher):
+        raise ValueError(f"weigher must be a stablefit weigher; got {type(weigher).__name__}.")
+    if not _dist.is_initialized():
+        raise ValueError("Call torch.distributed.init_process_group first, as under torchrun.")
+    return weigher._fit(X, y, sample_weight, _team_of(group))

@@ -1,0 +1,72 @@
+"""Training on several ranks."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from stablefit._team import ALONE, Team
+from stablefit._torch_team import team_of
+
+_T = TypeVar("_T")
+
+
+def synced(sync: Any) -> Team:
+    """The team that a `sync` option means: False, True for all ranks, or a process group."""
+    return ALONE if sync is False else team_of(None if sync is True else sync)
+
+
+def check_sync(sync: Any) -> None:
+    if not isinstance(sync, bool | getattr(torch.distributed, "ProcessGroup", bool)):
+        raise ValueError(f"sync must be True, False or a process group; got {sync!r}.")
+
+
+def joined(team: Team, rows: Tensor) -> Tensor:
+    """Every rank's rows, in the order of the ranks."""
+    if team.size == 1:
+        return rows
+    return torch.cat([torch.from_numpy(part) for part in team.gather(rows.numpy(force=True))]).to(
+        rows
+    )
+
+
+def in_step(team: Team, items: Iterable[_T]) -> Iterator[_T]:
+    """The items, until any rank runs out of them."""
+    for item in items:
+        if not all(team.gather(True)):
+            return
+        yield item
+    team.gather(False)
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    return module.module if isinstance(module, DistributedDataParallel) else module
+
+
+class _FeaturesAndScores(nn.Module):
+    def __init__(self, model: nn.Sequential) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        features = self.model[0](inputs)
+        return features.detach(), self.model[1](features)
+
+
+def for_training(model: nn.Sequential, sync: Any) -> nn.Module:
+    """From inputs to (features, scores), with gradients averaged over the ranks."""
+    both = _FeaturesAndScores(model)
+    if synced(sync).size == 1:
+        return both
+    group = None if sync is True else sync
+    return DistributedDataParallel(both, process_group=group, find_unused_parameters=True)
+
+
+def share_buffers(team: Team, model: nn.Module) -> None:
+    """Give every rank the running statistics of rank 0, which are the ones in a checkpoint."""
+    if team.size > 1:
+        buffers = list(model.buffers())
+        for buffer, first in zip(buffers, team.share([b.cpu() for b in buffers]), strict=True):
+            buffer.copy_(first)

@@ -1,0 +1,134 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy.io import savemat
+
+import stablefit as sf
+from support import assert_close, correlated, uneven_weights
+
+TIGHT = {"tol": 1e-9, "min_ess": 0.7, "random_state": 0}
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_small(monkeypatch):
+    monkeypatch.setattr("stablefit._disk.SMALL_BYTES", 0)
+
+
+def table(n):
+    X = correlated(n, 5)
+    frame = pd.DataFrame(X[:, :3], columns=list("abc"))
+    return frame.assign(
+        site=np.array(["p", "q", "r"])[np.digitize(X[:, 3], [-1, 1])], ok=X[:, 4] > 0
+    )
+
+
+@pytest.mark.parametrize("features", ["rank", "linear", "rff"])
+def test_parquet_matches_memory(tmp_path, features):
+    frame, base = table(40_000), uneven_weights(40_000)
+    for number, part in zip([2, 10], np.split(np.arange(40_000), [700]), strict=True):
+        frame.assign(w=base).iloc[part].to_parquet(tmp_path / f"part-{number}.parquet", index=False)
+    (tmp_path / "_SUCCESS").touch()
+    weigher = sf.Decorrelator(features=features, n_frequencies=2, **TIGHT)
+    expected = weigher.fit(frame, sample_weight=base).weights_
+    after = weigher.report().correlation_after
+    assert_close(weigher.fit(tmp_path, sample_weight="w").weights_, expected, 1e-7)
+    assert_close(weigher.report().correlation_after, after, 1e-7)
+    assert_close(weigher.weigh(tmp_path), expected, 1e-7)
+    assert_close(weigher.weigh(frame), expected, 1e-7)
+
+
+@pytest.mark.parametrize("convert", [lambda f: f, pl.from_pandas, pa.RecordBatch.from_pandas])
+def test_batches_are_read_once(convert):
+    frame = table(900)
+    frame.loc[:299, "a"] = frame.loc[:299, "a"].round()
+    parts = [frame[:300].astype({"a": int}), frame[300:300], frame[300:]]
+    stream = sf.Stream(convert(part) for part in parts)
+    for floor in (0.6, 0.9):
+        weigher = sf.Decorrelator(min_ess=floor, tol=1e-9)
+        assert_close(weigher.fit(stream).weights_, weigher.fit(frame).weights_, 1e-7)
+
+
+def test_arrays_in_every_form(tmp_path, dtype):
+    X, path = correlated(3000, 4, dtype), tmp_path / "x.npy"
+    np.save(path, X)
+    np.save(tmp_path / "swapped.npy", np.asfortranarray(X.astype(X.dtype.newbyteorder())))
+    savemat(tmp_path / "x.mat", {"m": X})
+    expected = sf.Decorrelator().fit(X).weights_
+    files = [path, tmp_path / "swapped.npy", tmp_path / "x.mat"]
+    for source in [*files, np.load(path, mmap_mode="r"), iter(np.split(X, 3))]:
+        assert np.array_equal(sf.Decorrelator().fit(source).weights_, expected)
+
+
+def test_changes_to_a_private_map_survive(tmp_path):
+    np.save(tmp_path / "x.npy", correlated(3000, 3))
+    X = np.load(tmp_path / "x.npy", mmap_mode="c")
+    X[:, 0] = 7
+    assert sf.Decorrelator().fit(X).report().constant == ["x0"] and np.all(X[:, 0] == 7)
+
+
+def test_nothing_of_the_size_of_the_rows_is_allocated(tmp_path, monkeypatch):
+    monkeypatch.setattr("stablefit._rows.Rows.step", 4096)
+    monkeypatch.setattr("stablefit._disk.walk.__kwdefaults__", {"step": 4096})
+    np.save(tmp_path / "x.npy", correlated(1_000_000, 2, np.float32))
+    X = np.load(tmp_path / "x.npy", mmap_mode="r")
+    tracemalloc.start()
+    weights = sf.Decorrelator().fit(X).weights_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < weights.nbytes / 2
+
+
+def test_partition_folders_are_columns(tmp_path):
+    frame = table(600).sort_values("site", ignore_index=True)[["a", "b", "site"]]
+    frame.to_parquet(tmp_path, partition_cols=["site"], index=False)
+    assert_close(
+        sf.Decorrelator().fit(tmp_path).weights_, sf.Decorrelator().fit(frame).weights_, 1e-9
+    )
+
+
+@pytest.mark.parametrize("treatment", ["site", "ok", "a"])
+def test_balancer_takes_its_treatment_by_name(tmp_path, treatment):
+    frame = table(2000)
+    frame.loc[5, "b"] = np.nan
+    frame.to_parquet(tmp_path / "t.parquet")
+    stream, whole = sf.Stream(tmp_path / "t.parquet", missing="drop"), frame.dropna()
+    streamed = sf.ConfounderBalancer(tol=1e-9).fit(stream, treatment)
+    direct = sf.ConfounderBalancer(tol=1e-9).fit(whole.drop(columns=treatment), whole[treatment])
+    assert_close(streamed.weights_, np.insert(direct.weights_, 5, 0), 1e-7)
+    assert_close(streamed.weigh(stream, treatment), streamed.weights_, 1e-9)
+    assert streamed.effect(frame["c"]) == pytest.approx(direct.effect(whole["c"]), abs=1e-6)
+
+
+def test_new_rows_with_gaps_and_unknown_levels():
+    frame = table(2000)
+    weigher, new = sf.Decorrelator().fit(frame), frame[:3].copy()
+    new.loc[0, "a"], new.loc[1, "site"] = np.nan, "new"
+    with pytest.warns(UserWarning, match="such as 'new'"):
+        weights = weigher.weigh(sf.Stream(new, missing="fill"))
+        assert_close(weights, weigher.weigh(new.fillna({"a": frame["a"].mean()})), 1e-9)
+    with pytest.raises(ValueError, match="The weigher names 'b'"):
+        weigher.weigh(sf.Stream(frame.drop(columns="b")))
+
+
+def test_bad_sources(tmp_path):
+    frame = table(50)
+    (tmp_path / "cut.parquet").write_bytes(frame.to_parquet()[:-30])
+    np.save(tmp_path / "vector.npy", np.ones(5))
+    for source, options, message in [
+        (tmp_path / "cut.parquet", {}, "Cannot read .*cut.parquet"),
+        (tmp_path / "vector.npy", {}, "must be a matrix"),
+        ([frame, frame.drop(columns="a")], {}, "'a' is in one only"),
+        (iter([]), {}, "no rows"),
+        (iter([(1, 2)]), {}, "Batch 0 is a tuple"),
+        (frame, {"sample_weight": np.ones(50)}, "must be a column's name"),
+        (frame, {"sample_weight": "a"}, "'a' is negative in data row"),
+        (frame.assign(w=0), {"sample_weight": "w"}, "zero in every row"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sf.Decorrelator().fit(sf.Stream(source), **options)
+    with pytest.raises(ValueError, match="Only a weigher reads files"):
+        sf.DWRRegressor().fit(sf.Stream(frame), frame["a"])

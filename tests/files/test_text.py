@@ -1,0 +1,193 @@
+"""Files as people save them give the weights of the clean table, or an error with a cure."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stablefit as sf
+from support import assert_close, correlated
+
+X = (correlated(120, 3) * [1000, 1, 10]).round(2)
+TOWNS = np.where(X[:, 1] > 0, "Köln", "São Paulo")
+FRAME = pd.DataFrame(X, columns=["size", "rate", "größe"]).assign(town=TOWNS)
+EXPECTED = sf.Decorrelator().fit(FRAME).weights_
+
+
+def lines(delimiter=",", number=str, quote=""):
+    rows = [[*map(number, row), town] for row, town in zip(X.tolist(), TOWNS, strict=True)]
+    return [delimiter.join(f"{quote}{c}{quote}" for c in row) for row in [FRAME.columns, *rows]]
+
+
+def text(rows):
+    return "\n".join(rows) + "\n"
+
+
+def german(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+CLEAN = lines()
+FORMS = {
+    "clean": text(CLEAN),
+    "BOM": "\ufeff" + text(CLEAN),
+    "BOM, no header": "\ufeff" + text(CLEAN[1:]),
+    "CRLF": "\r\n".join(CLEAN),
+    "CR": "\r".join(["Title", *CLEAN]),
+    "Windows-1252": text(CLEAN).encode("cp1252"),
+    "UTF-16": text(lines("\t")).encode("utf-16"),
+    "UTF-16 without a mark": text(CLEAN).encode("utf-16-be"),
+    "gzip": gzip.compress(text(CLEAN).encode()),
+    "decimal commas": text(lines(";", lambda v: str(v).replace(".", ","))),
+    "decimal commas, no header": text(lines(";", lambda v: str(v).replace(".", ","))[1:]),
+    "quoted decimal commas": text(lines(",", german, '"')),
+    "grouped by points": text(lines(";", german)),
+    "grouped by commas": text(lines(",", "{:,}".format, '"')),
+    "grouped by spaces": text(lines(";", lambda v: german(v).replace(".", "\u00a0"))),
+    "money": text(lines("|", lambda v: f"${v:,}" if v >= 0 else f"(${-v:,})")),
+    "minus sign and percent": text(lines(",", lambda v: f"{v}%".replace("-", "−"))),
+    "exponents and spaces": text(lines(", ", "{:.10E}".format)),
+    "blank rows": text(["", *CLEAN[:5], "", ",,,", "  ", *CLEAN[5:], ",,,", ""]),
+    "title": text(["Sales, by town", "", *CLEAN]),
+    "padded title": text(["Sales 2024,,,", "Rows,120,,", ",,,", *CLEAN]),
+    "sep line": text(["sep=;", *lines(";")]),
+    "no header": text(CLEAN[1:]),
+    "title, no header": text(["Sales", *CLEAN[1:]]),
+    "trailing delimiter": text([CLEAN[0], *(row + "," for row in CLEAN[1:])]),
+    "row names": text([CLEAN[0], *(f"r{i},{row}" for i, row in enumerate(CLEAN[1:]))]),
+}
+
+
+@pytest.fixture
+def fit(tmp_path):
+    def fit(content, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        stream = sf.Stream(path, **options)
+        return sf.Decorrelator().fit(stream).weights_, stream.roles_
+
+    return fit
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_saved_forms_give_the_same_weights(fit, form):
+    weights, roles = fit(FORMS[form])
+    assert_close(weights, EXPECTED, 1e-9)
+    assert ("größe" in roles) == ("no header" not in form)
+
+
+def with_cell(value):
+    return text([*CLEAN[:8], value + CLEAN[8][CLEAN[8].index(",") :], *CLEAN[9:]])
+
+
+@pytest.mark.parametrize("spelling", ["", " ", "NA", "n/a", "NaN", "null", "#N/A", "?", "-", "\\N"])
+def test_missing_values(fit, spelling):
+    with pytest.raises(ValueError, match=r"'size' has a missing value.* row 8 .*missing='drop'"):
+        fit(with_cell(spelling))
+    dropped = sf.Decorrelator().fit(FRAME.drop(7)).weights_
+    assert_close(fit(with_cell(spelling), missing="drop")[0], np.insert(dropped, 7, 0), 1e-9)
+    filled = FRAME.copy()
+    filled.loc[7, "size"] = FRAME["size"].drop(7).mean()
+    expected = sf.Decorrelator().fit(filled).weights_
+    assert_close(fit(with_cell(spelling), missing="fill")[0], expected, 1e-9)
+
+
+AMBIGUOUS = [
+    (
+        with_cell("ca. 5"),
+        r"'ca. 5' in data row 8 .*na_values",
+        {"na_values": "ca. 5", "missing": "drop"},
+    ),
+    (with_cell("inf"), r"'inf' in data row 8 ", {"na_values": "inf", "missing": "fill"}),
+    (with_cell('"1,5"'), "mixes decimal points and commas", {"exclude": "size"}),
+    ("a;b\n1.234;5\n999;7\n2.500;6\n", "'1.234' in data row 1 .*Set decimal", {"decimal": ","}),
+    ('a,b\n"1,234",5\n999,7\n12,6\n', "'1,234' in data row 1 .*Set decimal", {"decimal": "."}),
+    (
+        "town,2019,2020\nx,1.5,2\ny,3,4\nx,2,7\n",
+        "names or the first row.* header",
+        {"header": True},
+    ),
+    (
+        text([*CLEAN, "1,2,3,Total"][:-1]) + "Total,1,2,\n",
+        "totals.*skip_footer",
+        {"skip_footer": 1},
+    ),
+    (text(["1,2", *CLEAN[1:]]), "title or a damaged row.*skip_rows", {"skip_rows": 1}),
+    (
+        text(CLEAN).replace("ö", "\x81").encode("latin-1"),
+        "not valid.*encoding",
+        {"encoding": "latin-1"},
+    ),
+]
+
+
+@pytest.mark.parametrize(("content", "message", "cure"), AMBIGUOUS, ids=range(len(AMBIGUOUS)))
+def test_a_doubt_names_the_option_that_settles_it(fit, content, message, cure):
+    with pytest.raises(ValueError, match=message):
+        fit(content)
+    assert np.isfinite(fit(content, **cure)[0]).all()
+
+
+BROKEN = {
+    "has no rows": "\n\n",
+    "no column to work on": "a,b\n",
+    "line 5 has 2 fields": text([*CLEAN[:4], "1,2", *CLEAN[4:]]),
+    "quote may be open": text([*CLEAN[:100], '1,2,3,"Köln', *CLEAN[100:]]),
+    "2 columns named 'a'": "a,a\n1,2\n",
+    "workbook": b"PK\3\4rest",
+    "not CSV": bytes(range(1, 256)) + b"\0",
+    "Cannot read": FORMS["gzip"][:-20],
+    "5,000 columns": text([",".join(["1.5"] * 5000)] * 3),
+}
+
+
+@pytest.mark.parametrize("message", BROKEN)
+def test_broken_files_are_explained(fit, message):
+    with pytest.raises(ValueError, match=message):
+        fit(BROKEN[message])
+
+
+def test_types_and_letters_that_show_late(fit, monkeypatch):
+    monkeypatch.setattr("stablefit._io.text._HEAD_BYTES", 200)
+    monkeypatch.setattr("stablefit._io.text._BLOCK_BYTES", 256)
+    frame = FRAME.set_axis(list("abcd"), axis=1).sort_values("b", ignore_index=True)
+    frame["a"] = frame["a"].round().astype(int).astype(object)
+    frame.loc[119, "a"] = 0.5
+    frame["d"] = np.where(frame.index < 100, "plain", "spät")
+    expected = sf.Decorrelator().fit(frame.astype({"a": float})).weights_
+    assert_close(fit(frame.to_csv(index=False).encode("cp1252"))[0], expected, 1e-9)
+
+
+def test_identifiers_dates_and_free_text_are_left_out(fit):
+    rows = np.arange(120)
+    extra = {
+        "customerId": (rows * 37 % 500, "an identifier"),
+        "n": (rows[::-1] + 1, "row numbers"),
+        "account": ([f"{i * 7:06}" for i in rows], "identifiers or free text"),
+        "card": (rows * 1013 + 4 * 10**15, "identifiers"),
+        "when": ([f"{1 + i % 3}/2/2024" for i in rows], "dates"),
+        "sale_date": (20240101 + rows % 28, "dates"),
+        "remark": ([f"said, {i}\nthen" for i in rows], "identifiers or free text"),
+        "unused": ("", "empty"),
+    }
+    content = FRAME.assign(**{name: values for name, (values, _) in extra.items()}).to_csv()
+    weights, roles = fit(content)
+    assert_close(weights, EXPECTED, 1e-9)
+    for name, (_, reason) in extra.items():
+        assert roles[name].startswith(f"left out: {reason}")
+    roles = fit(content, columns=["size", "n"], categorical="when")[1]
+    assert (roles["n"], roles["when"], roles["rate"]) == (
+        "number",
+        "category, 3 levels",
+        "left out: not chosen",
+    )
+    with pytest.raises(ValueError, match=r"'when' cannot be used.*categorical"):
+        fit(content, columns=["size", "when"])
+    with pytest.raises(ValueError, match="Did you mean 'size'"):
+        fit(content, exclude="Size")
+
+
+def test_too_many_levels_are_refused(fit):
+    with pytest.raises(ValueError, match="'a' has over 4,096 levels"):
+        fit(text(["a,b", *(f"k{i},{i % 7}" for i in range(5000))]), categorical="a")
