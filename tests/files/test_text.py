@@ -131,7 +131,8 @@ def test_a_doubt_names_the_option_that_settles_it(fit, content, message, cure):
 
 BROKEN = {
     "has no rows": "\n\n",
-    "no column to work on": "a,b\n",
+    "input has no rows": "a,b\n",
+    "no column to work on": "id,when\n1,1/2/2024\n",
     "line 5 has 2 fields": text([*CLEAN[:4], "1,2", *CLEAN[4:]]),
     "quote may be open": text([*CLEAN[:100], '1,2,3,"Köln', *CLEAN[100:]]),
     "2 columns named 'a'": "a,a\n1,2\n",
@@ -163,7 +164,7 @@ def test_identifiers_dates_and_free_text_are_left_out(fit):
     rows = np.arange(120)
     extra = {
         "customerId": (rows * 37 % 500, "an identifier"),
-        "n": (rows[::-1] + 1, "row numbers"),
+        "n": (rows[::-1] + 1.0, "row numbers"),
         "account": ([f"{i * 7:06}" for i in rows], "identifiers or free text"),
         "card": (rows * 1013 + 4 * 10**15, "identifiers"),
         "when": ([f"{1 + i % 3}/2/2024" for i in rows], "dates"),
@@ -186,6 +187,16 @@ def test_identifiers_dates_and_free_text_are_left_out(fit):
         fit(content, columns=["size", "when"])
     with pytest.raises(ValueError, match="Did you mean 'size'"):
         fit(content, exclude="Size")
+
+
+def test_an_exponent_is_never_grouped(fit):
+    rows = ["a;b", "1.225e+06;1,5", "500000;2,5", "2e+06;1"]
+    assert fit(text(rows))[1] == {"a": "number", "b": "number, decimal comma"}
+
+
+def test_labels_that_differ_only_in_spelling_warn(fit):
+    with pytest.warns(UserWarning, match="both 'KÖLN' and 'Köln'"):
+        fit(text(CLEAN).replace("Köln", "KÖLN", 1))
 
 
 def test_too_many_levels_are_refused(fit):

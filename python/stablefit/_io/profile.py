@@ -22,7 +22,8 @@ class Profile:
     levels: set[str] = field(default_factory=set)  # stops growing once over most_levels
     words: set[str] = field(default_factory=set)  # a few of the values that are not numbers
     # The first value, and its place, that is "word", "not ." (no number with a decimal point),
-    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "fraction" or "fancy".
+    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "pointed", "fraction", "huge"
+    # or "fancy" (a plain cast would not read it).
     first: dict[str, str] = field(default_factory=dict)
     low: float = math.inf  # these three are of whole numbers only
     high: float = -math.inf
@@ -69,12 +70,18 @@ class Profile:
         def matches(pattern: str) -> Any:
             return pc.match_substring_regex(text, pattern)
 
-        if values.plain_numbers(text, pa.float64()) is not None:
+        if (floats := values.plain_numbers(text, pa.float64())) is not None:
             self.numbers += len(text) - text.null_count
             if (whole := values.plain_numbers(text, pa.int64())) is not None:
                 self._add_whole(whole)
                 note("padded", pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0")))
                 return
+            if (
+                "fraction" not in self.first
+                and pc.all(matches(r"^-?[0-9]{1,15}(\.0{1,2})?$")).as_py()
+            ):
+                self._add_whole(floats)
+                return note("pointed", pc.is_valid(text))  # whole numbers, written as 12.0
             if "not ," in self.first and "fraction" in self.first:
                 return
         else:

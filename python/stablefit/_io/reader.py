@@ -74,6 +74,8 @@ class Reader:
         check_width(len(asked), MAX_COLUMNS)
         self._choose(asked | extras, weight, target, excluded)
         features = [name for name in asked if self.roles[name].kind]
+        if not features and all(self.roles[name].reason == "empty" for name in asked) and asked:
+            raise ValueError("The input has no rows, or only missing values.")
         if not features:
             reasons = "; ".join(
                 f"{name!r} is {role}" for name, role in list(self.roles.items())[:5]

@@ -1,9 +1,11 @@
 """How to use each column: as a number, as a category, or not at all, and why."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import pyarrow as pa
 
@@ -117,6 +119,16 @@ class Chooser:
             raise ValueError(
                 f"Column {name!r} has over {MAX_COLUMNS:,} levels, which is the limit."
             )
+        spellings: dict[str, str] = {}
+        for level in sorted(profile.levels):
+            key = " ".join(normalize("NFKC", level).casefold().rstrip(".").split())
+            if spellings.setdefault(key, level) != level and self._source.team.rank == 0:
+                warnings.warn(
+                    f"Column {name!r} has both {spellings[key]!r} and {level!r}. They count as "
+                    "different levels.",
+                    stacklevel=2,
+                )
+                break
         return Role("category", levels=tuple(sorted(profile.levels)))
 
     def _decimal(self, name: str, profile: Profile) -> str:
@@ -148,7 +160,7 @@ class Chooser:
         if profile.present == 0 or first.keys() & {"fancy", "padded", "huge"}:
             return None
         if "fraction" not in first:
-            return pa.int64()
+            return pa.float64() if "pointed" in first else pa.int64()
         doubtful = "not ," not in first and (self._semicolons or "," in self._marks)
         return None if doubtful or self._options.decimal == "," else pa.float64()
 

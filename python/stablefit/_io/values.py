@@ -26,8 +26,8 @@ DATE = (
 
 def _number_pattern(decimal: str) -> str:
     mark, group = re.escape(decimal), "[" + ("," if decimal == "." else ".") + _SPACES + "]"
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
-    digits = rf"(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
+    grouped = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}(?:{mark}[0-9]*)?"
+    digits = rf"(?:{grouped}|(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     amount = rf"(?:{_CURRENCY}-?)?{digits}(?:[ {_SPACES[1:3]}]?(?:%|{_CURRENCY}))?"
     return rf"^(?:[-+−]?{amount}|\({amount}\)|{amount}-|[-+]?(?i:inf|infinity))$"
 
