@@ -22,8 +22,8 @@ class Profile:
     levels: set[str] = field(default_factory=set)  # stops growing once over most_levels
     words: set[str] = field(default_factory=set)  # a few of the values that are not numbers
     # The first value, and its place, that is "word", "not ." (no number with a decimal point),
-    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "pointed", "fraction", "huge"
-    # or "fancy" (a plain cast would not read it).
+    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "pointed", "fraction",
+    # "huge" or "fancy" (a plain cast would not read it).
     first: dict[str, str] = field(default_factory=dict)
     low: float = math.inf  # these three are of whole numbers only
     high: float = -math.inf
