@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 
+import stablefit as sf
+
 TOLERANCE = {np.float32: 1e-4, np.float64: 1e-10}
 
 
@@ -40,3 +42,10 @@ def run_python(code, **environment):
         text=True,
         timeout=300,
     )
+
+
+def worst_error(model, signs=False):
+    """Over the test environments of the selection-bias simulation."""
+    X, y, rates = sf.datasets.make_selection_bias_environments(1000, random_state=1)
+    metric, target = ("error_rate", y > 0) if signs else ("rmse", y)
+    return sf.metrics.environment_errors(target, model.predict(X), rates, metric=metric).worst

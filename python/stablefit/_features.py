@@ -81,13 +81,28 @@ def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
     )
 
 
+def halves_map(sample: Rows) -> RankMap:
+    """1 in the upper half of each column and 0 in the lower, as nearly as its ties allow."""
+    knots = np.empty((sample.X.shape[1], _native.KNOTS))
+    for row, column in zip(knots, sample.X.T, strict=True):
+        values, mass = _distribution(column, sample.base)
+        below = np.cumsum(mass)[: max(len(mass) - 1, 1)] / mass.sum()
+        last = np.abs(below - 0.5 + 1e-10).argmin()
+        row[0], row[1:] = values[last], values[min(last + 1, len(values) - 1)]
+    return RankMap(knots, (knots > knots[:, :1]).astype(np.float64))
+
+
+def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The distinct values that have weight, and the weight of each."""
+    if weights is None:
+        return np.unique(column, return_counts=True)
+    values, index = np.unique(column[weights > 0], return_inverse=True)
+    return values, np.bincount(index, weights[weights > 0])
+
+
 def _knots(column: Array, weights: Array | None) -> Array:
     """KNOTS values of the column, above their mid-ranks. All its values, if it has so few."""
-    if weights is None:
-        values, mass = np.unique(column, return_counts=True)
-    else:
-        values, index = np.unique(column[weights > 0], return_inverse=True)
-        mass = np.bincount(index, weights[weights > 0])
+    values, mass = _distribution(column, weights)
     upper = np.cumsum(mass)
     ranks = (upper - mass / 2) / upper[-1]
     if len(values) <= _native.KNOTS:
@@ -105,8 +120,13 @@ def mean_weights(linear: AffineMap, ranks: RankMap, mean: Array) -> Array:
     """
     two_valued = np.count_nonzero(np.diff(ranks.values), axis=1) == 1
     low, high = ((ranks.knots[:, end] - linear.shift) * linear.scale for end in (0, -1))
-    share = np.clip((mean - low) / np.where(two_valued, high - low, 1), 1e-4, 1 - 1e-4)
-    return np.where(two_valued, np.maximum(share / (1 - share), (1 - share) / share), 1)
+    return np.where(two_valued, odds((mean - low) / np.where(two_valued, high - low, 1)), 1)
+
+
+def odds(share: Array) -> Array:
+    """Of the commoner side, and at most 10,000."""
+    share = share.clip(1e-4, 1 - 1e-4)
+    return np.maximum(share / (1 - share), (1 - share) / share)
 
 
 def standardise(moments: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:

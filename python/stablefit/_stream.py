@@ -30,8 +30,10 @@ class Stream:
         takes a number's mean, and makes a missing label a level of its own.
     na_values : sequence of str
         More spellings of a missing value.
+    keep_values : sequence of str
+        Labels, such as "NA", that are not missing values.
     delimiter, decimal, encoding : str, optional
-    header : bool, optional
+    header, quoting : bool, optional
     skip_rows, skip_footer : int, optional
         The layout of text files: lines above the header, and rows to leave out at the end. By
         default these are detected, and a doubt is an error that names the option.
@@ -53,10 +55,12 @@ class Stream:
         categorical: Sequence[str] = (),
         missing: str = "error",
         na_values: Sequence[str] = (),
+        keep_values: Sequence[str] = (),
         delimiter: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
         header: bool | None = None,
+        quoting: bool | None = None,
         skip_rows: int | None = None,
         skip_footer: int | None = None,
         verbose: bool | None = None,
@@ -69,6 +73,8 @@ class Stream:
             _texts(categorical),
             missing,
             _texts(na_values),
+            _texts(keep_values),
+            quoting,
             delimiter,
             decimal,
             encoding,

@@ -25,7 +25,7 @@ from stablefit._validation import (
 )
 
 MAX_COLUMNS = 4096
-_MAX_ENVIRONMENTS = 256
+MAX_ENVIRONMENTS = 256
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,22 @@ class Category:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """What was settled about the training files, and holds for new ones too."""
+
+    decimals: dict[str, str]
+    na_values: list[str]
+    keep_values: list[str]
+    weight_column: str | None
+
+
+@dataclass(frozen=True)
 class Schema:
     """The input's columns. Each is a number (None) or a category."""
 
     columns: list[str]
     categories: list[Category | None]
+    reading: Reading | None = None  # if the rows came from a Stream
 
     @cached_property
     def names(self) -> list[str]:
@@ -147,6 +158,14 @@ def relative_weights(sample_weight: Any, n_rows: int, team: Team = ALONE) -> Arr
     return np.divide(weights, largest, dtype=np.float64)
 
 
+def row_count(sample_weight: Any, base: Array | None, n_rows: int) -> float:
+    """How many rows a test may assume: the weights' sum if they are counts, or else their ESS."""
+    if base is None:
+        return n_rows
+    given = np.asarray(sample_weight, dtype=np.float64)
+    return float(given.sum() if np.all(given % 1 == 0) else base.sum() ** 2 / np.square(base).sum())
+
+
 def check_same_columns(by_rank: list[list[str]]) -> None:
     for rank, columns in enumerate(by_rank):
         if columns != by_rank[0]:
@@ -158,6 +177,8 @@ def check_same_columns(by_rank: list[list[str]]) -> None:
 def read_table(estimator: Any, X: Any, schema: Schema) -> Array:
     """Read new rows as the training data was read."""
     data = _open(X)
+    if schema.reading and _is_frame(data) and set(schema.columns) <= set(data.columns):
+        return _encode(data.select(schema.columns), schema)  # the Stream chose these columns
     validate_data(estimator, X if _is_frame(data) else data, skip_check_array=True, reset=False)
     return _encode(data, schema)
 
@@ -179,9 +200,9 @@ def read_environments(values: Any, n_rows: int, base: Array | None) -> tuple[Arr
     if len(codes) != n_rows:
         raise ValueError(f"environments has {len(codes)} rows, but X has {n_rows}.")
     count = np.count_nonzero(np.bincount(codes, base))
-    if not 2 <= count <= _MAX_ENVIRONMENTS:
+    if not 2 <= count <= MAX_ENVIRONMENTS:
         raise ValueError(
-            f"environments must have from 2 to {_MAX_ENVIRONMENTS} labels with weight; "
+            f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight; "
             f"got {count:,}."
         )
     return labels, codes

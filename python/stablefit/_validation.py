@@ -93,6 +93,14 @@ def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
         raise ValueError(f"{name} mixes labels that cannot be sorted: {error}.") from None
 
 
+def looks_like_classes(levels: Array) -> bool:
+    """Whether distinct values are labels, two numbers, or up to 20 whole numbers."""
+    numbers = np.array(levels.tolist())
+    if numbers.dtype.kind not in "iuf" or len(levels) == 2:
+        return True
+    return len(levels) <= 20 and bool(np.all(numbers % 1 == 0))
+
+
 def members(codes: Array) -> list[Array]:
     """The rows of each code."""
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])

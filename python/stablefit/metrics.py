@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import config_context
 from sklearn.metrics import (
+    make_scorer,
     mean_absolute_error,
     mean_squared_error,
     root_mean_squared_error,
@@ -15,7 +17,7 @@ from sklearn.metrics import (
 
 from stablefit._validation import as_floats, check_choice, check_finite, label_codes, members
 
-__all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index"]
+__all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index", "worst_environment_scorer"]
 
 _METRICS = {
     "rmse": root_mean_squared_error,
@@ -88,6 +90,36 @@ def environment_errors(
         std=float(errors.std(ddof=1)) if len(errors) > 1 else 0.0,
         worst=float(errors.max()),
     )
+
+
+def worst_environment_scorer(metric: str | Callable[[Any, Any], float] = "rmse") -> Any:
+    """A scorer for scikit-learn's searches: minus the error in the worst held-out environment.
+
+    It needs metadata routing, and ``environments=`` in the search's ``fit``::
+
+        with sklearn.config_context(enable_metadata_routing=True):
+            search = GridSearchCV(model, sf.ess_grid(model), cv=split, scoring=scorer)
+            search.fit(X, y, environments=environments)
+
+    Parameters
+    ----------
+    metric : str or callable, default="rmse"
+        As for `environment_errors`.
+    """
+    if not callable(metric):
+        check_choice(metric, "metric", _METRICS)
+    scorer = make_scorer(_worst_error, greater_is_better=False, metric=metric)
+    with config_context(enable_metadata_routing=True):
+        return scorer.set_score_request(environments=True)
+
+
+def _worst_error(y_true: Any, y_pred: Any, *, metric: Any, environments: Any = None) -> float:
+    if environments is None:
+        raise ValueError(
+            "No environments were given. Call sklearn.set_config(enable_metadata_routing=True), "
+            "and pass environments= to the search's fit."
+        )
+    return environment_errors(y_true, y_pred, environments, metric=metric).worst
 
 
 def non_iid_index(

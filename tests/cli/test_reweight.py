@@ -48,6 +48,16 @@ def test_parquet_has_numbers_as_numbers(frame):
     assert np.array_equal(result["w"], result["weight"])
 
 
+def test_parquet_keeps_labels_that_look_like_numbers(frame):
+    extra = {"version": ["1.1", "1.10"] * 150, "tel": "+4477", "item_id": "1E5"}
+    frame.assign(**extra).to_csv("in.csv", index=False)
+    assert run("reweight in.csv -o o.parquet --categorical version -q") == 0
+    assert pd.read_parquet("o.parquet").loc[1, list(extra)].tolist() == ["1.10", "+4477", "1E5"]
+    frame.set_index("id").to_parquet("in.parquet")
+    assert run("reweight in.parquet -o o.parquet -q") == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("o.parquet").iloc[:, :-1], frame.set_index("id"))
+
+
 def test_weights_alone_and_existing_weights(frame):
     base = np.arange(300) % 4
     frame.assign(old=base).to_csv("in.csv", index=False)
@@ -68,7 +78,8 @@ def test_reports_and_apply(frame, tmp_path):
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["ess"] == sf.load("w.sf").ess_ and report["columns"]["a"] == "number"
     page = (tmp_path / "r.html").read_text()
-    assert "&lt;script&gt;&amp;" in page and "<script" not in page and "http" not in page
+    assert "&lt;script&gt;&amp;" in page and "<script" not in page and "http:" not in page
+    assert page.count('src="data:image/png') == page.count("src=") == 3
     frame[::-1][frame.columns[::-1]].to_csv("new.csv", index=False, sep=";")
     assert run("apply w.sf new.csv -o new.npy") == 0
     assert_close(np.load("new.npy")[::-1], np.load("o.npy"), 1e-12)

@@ -33,6 +33,8 @@ def fits():
         "rff": (rff, X[:40_000], None, None),
         "frame": (sf.Decorrelator(**TIGHT), frame, None, base),
         "wide": (sf.Decorrelator(**TIGHT), correlated(200, 40), None, None),
+        "global": (sf.GlobalBalancer(**TIGHT), X, None, base),
+        "srdo": (sf.SRDO(), X[:3000], None, None),
         "balancer": (sf.ConfounderBalancer(**TIGHT), X, arms, None),
     }
 
@@ -105,6 +107,8 @@ def main(folder):
     bad = np.where(rank == 1, np.nan, X)
     results["nan"] = error_of(lambda: sf.distributed.fit(sf.Decorrelator(), bad))
     results["columns"] = error_of(lambda: sf.distributed.fit(sf.Decorrelator(), X[:, rank:]))
+    results["paths"] = error_of(lambda: sf.distributed.fit(sf.Decorrelator(), f"{rank}.csv"))
+    results["options"] = error_of(lambda: sf.distributed.fit(sf.Decorrelator(tol=rank), X))
     weigher = sf.torch.StableNetWeigher(6, random_state=rank)
     parts = [batch.tensor_split([20, 90][: size - 1])[rank] for batch in batches()]
     results["stablenet"] = [weigher(part).numpy() for part in parts]

@@ -75,6 +75,7 @@ class TestShards:
         for number, rank in enumerate(results(size)):
             assert "contains NaN" in rank["nan"] and ("On rank 1" in rank["nan"]) == (number != 1)
             assert "different columns" in rank["columns"]
+            assert "same paths" in rank["paths"] and "differ in tol" in rank["options"]
 
     def test_stablenet_solves_all_batches_as_one(self, results, size):
         weigher = sf.torch.StableNetWeigher(6, random_state=0)

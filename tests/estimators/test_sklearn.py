@@ -14,12 +14,18 @@ import stablefit as sf
 from support import assert_close, uneven_weights
 
 
+@pytest.mark.filterwarnings("ignore:DVD was given no", "ignore:StableSelector keeps")
 @parametrize_with_checks(
     [
         sf.Decorrelator(),
         sf.Decorrelator(features="linear"),
         sf.Decorrelator(features="rff", n_frequencies=3),
         sf.ConfounderBalancer(),
+        sf.GlobalBalancer(),
+        sf.SRDO(),
+        sf.DVD(),
+        sf.StableSelector(),
+        sf.CRLRClassifier(),
         sf.HRMRegressor(),
         sf.HRMClassifier(),
         sf.baselines.DRO(),

@@ -114,6 +114,15 @@ def test_new_rows_with_gaps_and_unknown_levels():
         weigher.weigh(sf.Stream(frame.drop(columns="b")))
 
 
+def test_pandas_indices_and_categories_in_parquet(tmp_path):
+    frame = table(300).assign(site=pd.Categorical([10, 30, 20] * 100))
+    frame.set_index(pd.Index(np.arange(300) ** 2, name="cust")).to_parquet(tmp_path / "t.parquet")
+    frame.to_csv(tmp_path / "other.csv")
+    with pytest.warns(UserWarning, match=r"such as other\.csv, which were not read"):
+        weights = sf.Decorrelator().fit(tmp_path).weights_
+    assert_close(weights, sf.Decorrelator().fit(frame).weights_, 1e-9)
+
+
 def test_bad_sources(tmp_path):
     frame = table(50)
     (tmp_path / "cut.parquet").write_bytes(frame.to_parquet()[:-30])

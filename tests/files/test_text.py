@@ -95,6 +95,21 @@ def test_missing_values(fit, spelling):
 
 AMBIGUOUS = [
     (
+        text(CLEAN)
+        .replace(",Köln", ',"Köln', 2)
+        .replace('"Köln\n', 'Köln"\n')
+        .replace(',Köln"', ',"Köln', 1),
+        "quote may be open",
+        {"quoting": False},
+    ),
+    (text(CLEAN).replace("Köln", '"Alt" Köln'), "follows a closing quote", {"quoting": False}),
+    (text(CLEAN).replace("Köln", "NA"), "real label.* keep_values", {"keep_values": "NA"}),
+    (
+        text(["a,b", *(f"{i % 5},{i % 7}" for i in range(35)), "70,105"]),
+        "sum of the others",
+        {"skip_footer": 1},
+    ),
+    (
         with_cell("ca. 5"),
         r"'ca. 5' in data row 8 .*na_values",
         {"na_values": "ca. 5", "missing": "drop"},
@@ -187,6 +202,18 @@ def test_identifiers_dates_and_free_text_are_left_out(fit):
         fit(content, columns=["size", "when"])
     with pytest.raises(ValueError, match="Did you mean 'size'"):
         fit(content, exclude="Size")
+
+
+def test_a_code_for_missing_is_a_number_in_any_spelling(fit):
+    assert fit(with_cell("-999.0"), na_values="-999", missing="drop")[0][7] == 0
+
+
+def test_new_files_are_read_as_the_training_files_were(tmp_path):
+    frame, path = (FRAME[["size", "rate"]].abs() * [1, 1000] + 1000).round(), tmp_path / "t.tsv"
+    frame.map(lambda v: german(v)[:-3]).assign(id=7).to_csv(path, sep="\t", index=False)
+    weigher = sf.Decorrelator().fit(sf.Stream(path, decimal=","))
+    assert_close(weigher.weigh(path), weigher.weights_, 1e-12)
+    assert_close(weigher.weigh(frame.assign(id=7)), weigher.weights_, 1e-12)
 
 
 def test_an_exponent_is_never_grouped(fit):

@@ -1,6 +1,7 @@
 """Weigh the rows of new files with a weigher that was saved."""
 
 import argparse
+import warnings
 
 from stablefit._cli import files
 from stablefit._cli.summary import Summary
@@ -17,6 +18,13 @@ def run(options: argparse.Namespace) -> None:
     if weigher._weighs_on_y != (options.by is not None):
         verb = "needs" if weigher._weighs_on_y else "takes no"
         raise ValueError(f"A {type(weigher).__name__} {verb} --by.")
+    reading = weigher._schema.reading
+    if reading and reading.weight_column and not options.sample_weight:
+        warnings.warn(
+            f"The weigher was fitted with existing weights, {reading.weight_column!r}. Without "
+            "--sample-weight the output is only the factor to multiply those by.",
+            stacklevel=1,
+        )
     with files.ranks(options) as team:
         job = files.Job(options, team, [])
         table = weigher._read_stream(job.reader, options.by, options.sample_weight)

@@ -67,6 +67,14 @@ def configure(parser: argparse.ArgumentParser) -> Any:
         metavar="TEXT",
         help="another spelling of a missing value; repeatable",
     )
+    add(
+        "--keep",
+        dest="keep_values",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a label, such as NA, that is not a missing value; repeatable",
+    )
     add = parser.add_argument_group("text files (detected by default)").add_argument
     add(
         "--delimiter",
@@ -76,6 +84,7 @@ def configure(parser: argparse.ArgumentParser) -> Any:
     add("--decimal", choices=[".", ","], metavar="{.|,}")
     add("--encoding")
     add("--header", action=argparse.BooleanOptionalAction)
+    add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses a field')
     add("--skip-rows", type=integer_from(0), metavar="N", help="lines above the header")
     add("--skip-footer", type=integer_from(0), metavar="N", help="rows to leave out at the end")
     add = parser.add_argument_group("under torchrun").add_argument
@@ -136,8 +145,10 @@ class Job:
             **given, verbose=False if options.quiet else None, as_flags=True
         )
         self.reader = self.stream._reader(team)
-        self.reader.all_types = self._writer is write.write_parquet and not self._alone
         source = self.reader.source
+        self.reader.all_types = (
+            self._writer is write.write_parquet and source.is_text and not self._alone
+        )
         ids = self.stream._options.find([options.id] if options.id else [], source.names, "--id")
         self._passed = ids if self._alone else source.names
         if not options.weight_name.strip() or options.weight_name in (self._passed or ["row"]):
@@ -167,6 +178,8 @@ class Job:
         schema = pa.schema(
             [*(columns or [("row", pa.int64())]), (self._options.weight_name, pa.float64())]
         )
+        if not self._alone:
+            schema = schema.with_metadata(source.schema.metadata or {})
         batches = self._batches(weights, schema, sum(team.gather(len(weights))[: team.rank]))
         if not self._sharded:
             batches = team.funnel(batches)
@@ -188,7 +201,6 @@ class Job:
         from stablefit._io.encode import column_values
 
         source, existing, start = self.reader.source, self._options.sample_weight, 0
-        na_values = self._options.na_values
         needed = list(dict.fromkeys([*self._passed, *filter(None, [existing])]))
         step = 1 << 17
         blank = (
@@ -202,10 +214,12 @@ class Job:
                 break
             if existing:
                 part *= np.nan_to_num(
-                    column_values(batch[existing], self.reader.roles[existing], na_values)
+                    column_values(batch[existing], self.reader.roles[existing], source.options)
                 )
             columns = [
-                column if column.type == field.type else values.labels(column, ()).cast(field.type)
+                column
+                if column.type == field.type
+                else values.labels(column, source.options.missing_words).cast(field.type)
                 for column, field in zip(batch.columns[: len(self._passed)], schema, strict=False)
             ]
             numbers = np.arange(offset + start - len(batch), offset + start)

@@ -11,12 +11,18 @@ from stablefit._cli.summary import Summary
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.base import Weigher
 from stablefit._weighers.decorrelator import Decorrelator
+from stablefit._weighers.dvd import DVD
+from stablefit._weighers.global_balancer import GlobalBalancer
+from stablefit._weighers.srdo import SRDO
 
 _METHODS: dict[str, tuple[Any, dict[str, str]]] = {
     "rank": (Decorrelator, {"features": "rank"}),
     "linear": (Decorrelator, {"features": "linear"}),
     "rff": (Decorrelator, {"features": "rff"}),
     "balance": (ConfounderBalancer, {}),
+    "global": (GlobalBalancer, {}),
+    "srdo": (SRDO, {}),
+    "dvd": (DVD, {}),
 }
 _PASSED = ["min_ess", "min_weight", "max_weight", "n_frequencies", "max_iter", "tol", "device"]
 
@@ -82,9 +88,9 @@ def _weigher(options: argparse.Namespace) -> Weigher:
     for name in given:
         if name not in kind().get_params() or (name == "n_frequencies" and options.method != "rff"):
             raise ValueError(f"--method {options.method} has no --{name.replace('_', '-')}.")
-    if kind._fits_on_y != (options.by is not None):
+    if bool(kind._y_holds) != (options.by is not None):
         raise ValueError(
-            f"--method {options.method} {'needs' if kind._fits_on_y else 'has no'} --by."
+            f"--method {options.method} {'needs' if kind._y_holds else 'has no'} --by."
         )
     verbose = False if options.quiet else None
     return kind(**fixed, **given, random_state=options.seed, verbose=verbose)

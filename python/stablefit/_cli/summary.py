@@ -1,11 +1,16 @@
 """What a run did, for the terminal, as JSON and as an HTML page."""
 
+import base64
+import io
 import json
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from importlib.util import find_spec
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,7 +30,7 @@ td, th {{ padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px sol
 <p>stablefit {}</p></body></html>
 """
 _REPORTED = [
-    *("n_rows", "ess", "min_weight", "max_weight", "converged", "n_iter", "names"),
+    *("n_rows", "ess", "min_weight", "max_weight", "converged", "n_iter", "names", "deviations"),
     *("correlation_before", "correlation_after", "min_eigenvalue_before", "min_eigenvalue_after"),
     *("not_separable", "constant"),
 ]
@@ -40,6 +45,7 @@ class Summary(Displayed):
     mean: float
     ess: float
     output: str
+    sample: Array  # of the weights, evenly spaced
 
     @classmethod
     def of(cls, reader: Any, weights: Array, output: str) -> "Summary":
@@ -50,9 +56,20 @@ class Summary(Displayed):
             np.zeros(4),
         )
         count, zero, total, squares = reader.team.sum(sums).tolist()
+        stride = 1 + int(count) // 200_000
+        sample = np.concatenate([[], *(np.array(w[::stride]) for (w,) in walk(weights))])
         roles = {name: str(role) for name, role in reader.roles.items()}
         mean, ess = total / max(count, 1), total**2 / (count * squares or 1)
-        return cls(Counter(notes.values()), roles, int(count), int(zero), mean, ess, output)
+        return cls(
+            Counter(notes.values()),
+            roles,
+            int(count),
+            int(zero),
+            mean,
+            ess,
+            output,
+            np.concatenate(reader.team.gather(sample)),
+        )
 
     def _lines(self) -> list[str]:
         lines = [f"Read {count:,} file(s): {note}" for note, count in self.formats.items()]
@@ -84,4 +101,32 @@ class Summary(Displayed):
         return json.dumps(content, default=lambda value: value.tolist(), allow_nan=False) + "\n"
 
     def as_html(self, report: Report) -> str:
-        return _PAGE.format(report._repr_html_(), self._repr_html_(), escape(__version__))
+        return _PAGE.format(
+            report._repr_html_() + self._figures(report), self._repr_html_(), escape(__version__)
+        )
+
+    def _figures(self, report: Report) -> str:
+        if find_spec("matplotlib") is None:
+            return "<p>Install the <code>plot</code> extra for figures.</p>"
+        import matplotlib
+
+        matplotlib.use("agg")
+        from stablefit import plot
+
+        html = ""
+        for text, figure in [
+            ("Correlations before and after", plot.correlations(report)),
+            ("The most correlated pairs", plot.love(report)),
+            (
+                "The distribution of the weights",
+                plot.weights(SimpleNamespace(weights_=self.sample, ess_=report.ess)),
+            ),
+        ]:
+            image = io.BytesIO()
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph")  # the tables have the names in full
+                figure.savefig(image, format="png", dpi=110)
+            matplotlib.pyplot.close(figure)
+            data = base64.b64encode(image.getvalue()).decode()
+            html += f'<h2>{text}</h2><img alt="{text}" src="data:image/png;base64,{data}">'
+        return html

@@ -20,7 +20,7 @@ from stablefit._solvers.linear import (
     logistic,
     standardised_table,
 )
-from stablefit._table import learn_table, read_environments
+from stablefit._table import learn_table, read_environments, row_count
 from stablefit._validation import Array, check_number, check_width
 
 _MAX_COLUMNS = 256
@@ -71,7 +71,7 @@ class _HRM(SelectorMixin, LinearModel):
         if (usual := _usual_rows(rows, n_targets)) is not None:
             trimmed = Rows(matrix, usual * (1.0 if base is None else base))
             rows, _, n_values = standardised_table(trimmed, targets, schema.names)
-        data = Data(rows, n_targets, _count(sample_weight, base, len(matrix)), self._run_pass)
+        data = Data(rows, n_targets, row_count(sample_weight, base, len(matrix)), self._run_pass)
         # Inside the search a column is its position in u = (1, targets, columns).
         positions = np.arange(matrix.shape[1]) + 1 + n_targets
         numeric = np.array([category is None for category in schema.categories])[schema.sources]
@@ -120,13 +120,6 @@ def _usual_rows(rows: Rows, n_targets: int) -> Array | None:
         (form * moments).sum(), 1e-9
     )
     return None if usual.all() else usual
-
-
-def _count(sample_weight: Any, base: Array | None, n_rows: int) -> float:
-    if base is None:
-        return n_rows
-    given = np.asarray(sample_weight, dtype=np.float64)
-    return float(given.sum() if np.all(given % 1 == 0) else base.sum() ** 2 / np.square(base).sum())
 
 
 def _likeliest(search: Search) -> Array:

@@ -63,9 +63,13 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def _read_target(self, y: Any, n_rows: int, base: Array | None) -> Array:
         """Set ``classes_``, and return each row's position in it."""
-        classes, codes = label_codes(target_column(self, y, n_rows), "y")
-        check_classification_targets(classes[codes])
-        if np.count_nonzero(np.bincount(codes, base)) < 2:
-            raise ValueError("y has only one class among the rows with weight; it needs two.")
-        self.classes_ = classes
+        self.classes_, codes = read_classes(self, y, n_rows, base)
         return codes
+
+
+def read_classes(estimator: Any, y: Any, n_rows: int, base: Array | None) -> tuple[Array, Array]:
+    classes, codes = label_codes(target_column(estimator, y, n_rows), "y")
+    check_classification_targets(classes[codes])
+    if np.count_nonzero(np.bincount(codes, base)) < 2:
+        raise ValueError("y has only one class among the rows with weight; it needs two.")
+    return classes, codes

@@ -45,12 +45,17 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
         self.weigher = weigher
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
-        """Fit the weigher, then the estimator, which also receives `fit_params`."""
+        """Fit the weigher, then the estimator, which also receives `fit_params`.
+
+        Those named ``weigher__...``, such as ``weigher__environments``, go to the weigher.
+        """
         keyword = _weight_keyword(self.estimator)
         if keyword in fit_params:
             raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
-        weights = weigher.fit(X, y, sample_weight=sample_weight).weights_
+        names = [name for name in fit_params if name.startswith("weigher__")]
+        own = {name.removeprefix("weigher__"): fit_params.pop(name) for name in names}
+        weights = weigher.fit(X, y, sample_weight=sample_weight, **own).weights_
         combined = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))
         self.estimator_ = clone(self.estimator).fit(X, y, **{keyword: combined}, **fit_params)
         self.weigher_, self.weights_ = weigher, weights

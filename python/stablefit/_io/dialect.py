@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -38,7 +38,7 @@ class _Row:
 
 def sniff(head: str, path: str, options: Options) -> Dialect:
     marks = [options.delimiter] if options.delimiter else list(DELIMITERS)
-    samples = {mark: _rows(head, mark, options.skip_rows or 0) for mark in marks}
+    samples = {mark: _rows(head, mark, options) for mark in marks}
     usable = [mark for mark in marks if _width(samples[mark]) > 1]
     if len(usable) > 1 and " " in usable:
         usable.remove(" ")
@@ -65,8 +65,10 @@ def sniff(head: str, path: str, options: Options) -> Dialect:
     if has_header is None:
         raise ValueError(
             f"{path}: line {top.start + 1}, which starts {delimiter.join(top.cells[:4])!r}, may be "
-            f"the column names or the first row. Say which with {options.name('header')}."
+            f"the column names or the first row. Say which with {options.either('header')}."
         )
+    if options.quoting is None:
+        _check_quotes(head, top.start, delimiter, path, options)
     names = [f"x{j}" for j in range(width)]
     if has_header:
         cells = _padded(top.cells, width, below)
@@ -74,8 +76,13 @@ def sniff(head: str, path: str, options: Options) -> Dialect:
     return Dialect(delimiter, names, has_header, top.start, top.end if has_header else top.start)
 
 
-def _rows(head: str, delimiter: str, skip: int) -> list[_Row]:
-    reader = csv.reader(islice(io.StringIO(head, newline=""), skip, None), delimiter=delimiter)
+def _rows(head: str, delimiter: str, options: Options) -> list[_Row]:
+    skip = options.skip_rows or 0
+    reader = csv.reader(
+        islice(io.StringIO(head, newline=""), skip, None),
+        delimiter=delimiter,
+        quotechar=None if options.quoting is False else '"',
+    )
     rows: list[_Row] = []
     start, cells_left = skip, 200_000
     with suppress(csv.Error):  # a wrong delimiter can make a field too long
@@ -86,6 +93,19 @@ def _rows(head: str, delimiter: str, skip: int) -> list[_Row]:
             if len(rows) >= _SAMPLE_ROWS or cells_left < 0:
                 break
     return rows
+
+
+def _check_quotes(head: str, skip: int, delimiter: str, path: str, options: Options) -> None:
+    lines = islice(io.StringIO(head, newline=""), skip, skip + 10_000)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
+    try:
+        deque(reader if '"' in head else (), maxlen=0)
+    except csv.Error as error:
+        if "expected after" in str(error):
+            raise ValueError(
+                f"{path}: on line {skip + reader.line_num:,}, text follows a closing quote. Say "
+                f"whether quotes enclose fields with {options.either('quoting')}."
+            ) from None
 
 
 def _width(rows: list[_Row]) -> int:

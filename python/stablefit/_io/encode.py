@@ -4,6 +4,7 @@ The file has one value for each input column. Categories are spread into 0/1 col
 filled, only as each block is read back.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 from stablefit import _native
 from stablefit._disk import Lazy, Spool, walk
 from stablefit._io import values
+from stablefit._io.options import Options
 from stablefit._io.parts import ArrayPart
 from stablefit._io.roles import Role
 from stablefit._io.source import Place, Source
@@ -34,23 +36,20 @@ class Encoded:
     has_gaps: bool
 
 
-def column_values(column: Any, role: Role, na_values: Any) -> Array:
+def column_values(column: Any, role: Role, options: Options) -> Array:
     """Floats, with NaN where a value is missing."""
+    missing = options.missing_words
     if role.kind == "category":
-        levels = pa.array(role.levels, pa.string())
-        column = pc.index_in(values.labels(column, na_values), levels)
+        column = pc.index_in(values.labels(column, missing), pa.array(role.levels, pa.string()))
     elif role.kind == "flag":
-        column = pc.equal(pc.utf8_lower(values.labels(column, na_values)), "true")
+        column = pc.equal(pc.utf8_lower(values.labels(column, missing)), "true")
     elif values.is_text(column.type) or pa.types.is_dictionary(column.type):
-        quick = None
-        if role.decimal == "." and not na_values and values.is_text(column.type):
-            quick = values.plain_numbers(column, pa.float64())
-        text = None if quick else values.labels(column, na_values)
-        column = quick or values.numbers(text, role.decimal)
-    elif na_values:
-        codes = values.numbers(pa.array(list(na_values)), ".").drop_null()
-        wide = column.cast(pa.float64(), safe=False)
-        column = pc.if_else(pc.is_in(wide, codes), None, column)
+        quick = values.plain_numbers(column, pa.float64()) if role.decimal != "," else None
+        column = quick or values.numbers(values.labels(column, missing), role.decimal or ".")
+    if options.na_values and role.kind == "number":
+        codes = values.numbers(pa.array(list(options.na_values)), ".").drop_null()
+        codes = codes.cast(pa.float32()) if column.type == pa.float32() else codes
+        column = pc.if_else(pc.is_in(column.cast(codes.type, safe=False), codes), None, column)
     if column.type != pa.float32():
         column = column.cast(pa.float64(), safe=False)
     return column.to_numpy(zero_copy_only=False)
@@ -77,7 +76,7 @@ def encode(
         block = np.empty((len(batch), len(features)), dtype, order="F")
         keep, found = np.ones(len(batch), bool), {}
         for j, (name, column) in enumerate(zip(names, batch.columns, strict=True)):
-            numbers = column_values(column, roles[name], source.options.na_values)
+            numbers = column_values(column, roles[name], source.options)
             if not np.isfinite(numbers).all():
                 _check_gaps(source, name, column, numbers, place, fillable=name not in extras)
                 keep &= ~np.isnan(numbers) | (policy == "fill")
@@ -133,7 +132,26 @@ def _check_gaps(
             f"Column {name!r} has a missing value{spelling} in {place.of(row)}. Use "
             f"{option('missing', 'drop')} to give such rows a weight of 0{fill}, or leave the "
             "column out."
+            + f" If it is a real label, name it in {option('keep_values')}."
+            * spelling[3:-2].isalpha()
         )
+
+
+def check_no_totals(source: Source, found: Array) -> None:
+    """Refuse a last row of text that is the sum of the rows above it."""
+    if source.options.skip_footer is not None or len(found) < 5 or not source.is_text:
+        return
+    last, above = found[-1], found[:-1]
+    suspect = np.abs(last) > np.abs(above[-1000:]).max(axis=0)
+    if suspect.sum() >= 2:
+        sums = sum(block.sum(axis=0) for (block,) in walk(above, step=(1 << 21) // len(last)))
+        if np.count_nonzero(suspect & np.isclose(sums, last, rtol=1e-3)) >= max(
+            2, suspect.sum() / 2
+        ):
+            raise ValueError(
+                f"The last row of {source.parts[-1].label} is the sum of the others. Set "
+                f"{source.options.name('skip_footer')} to 1 to leave it out, or to 0 to keep it."
+            )
 
 
 def learn_schema(
@@ -172,8 +190,9 @@ def matrix(encoded: Encoded, roles: list[Role], schema: Schema, means: Array, *,
     for j, (role, category) in enumerate(zip(roles, schema.categories, strict=True)):
         if category:
             known = {level: i for i, level in enumerate(category.levels)}
-            positions[j] = np.array([known.get(v, -1) for v in [*role.levels, MISSING_LEVEL]])
-            if warn and (unknown := [level for level in role.levels if level not in known]):
+            levels = [v if v in known else re.sub(r"(?<=\d)\.0+$", "", v) for v in role.levels]
+            positions[j] = np.array([known.get(v, -1) for v in [*levels, MISSING_LEVEL]])
+            if warn and (unknown := [level for level in levels if level not in known]):
                 warn_of_unknown(schema.columns[j], unknown)
     return Lazy(partial(_spread, schema, positions, means), encoded.values).if_large()
 

@@ -4,11 +4,13 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 
+from stablefit._io.values import MISSING
 from stablefit._validation import check_choice, check_number
 
 MAX_INPUT_COLUMNS = 16_384
-_FLAGS = {"na_values": "--na", "y": "--by"}
+_FLAGS = {"na_values": "--na", "keep_values": "--keep", "y": "--by"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Options:
     categorical: Sequence[str] = ()
     missing: str = "error"
     na_values: Sequence[str] = ()
+    keep_values: Sequence[str] = ()
+    quoting: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -33,8 +37,9 @@ class Options:
         check_choice(self.missing, self.name("missing"), ["error", "drop", "fill"])
         if self.decimal is not None:
             check_choice(self.decimal, self.name("decimal"), [".", ","])
-        if self.header not in (None, True, False):
-            raise ValueError(f"header must be True, False or None; got {self.header!r}.")
+        for option in ("header", "quoting"):
+            if (value := getattr(self, option)) not in (None, True, False):
+                raise ValueError(f"{option} must be True, False or None; got {value!r}.")
         for option in ("skip_rows", "skip_footer"):
             if getattr(self, option) is not None:
                 check_number(getattr(self, option), self.name(option), 0, 10_000, integer=True)
@@ -47,6 +52,14 @@ class Options:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, TypeError):
             raise ValueError(f"{self.name('encoding')} is unknown: {self.encoding!r}.") from None
+
+    @cached_property
+    def missing_words(self) -> frozenset[str]:
+        return MISSING.difference(self.keep_values).union(self.na_values)
+
+    def either(self, option: str) -> str:
+        """Both settings of a switch."""
+        return f"--{option} or --no-{option}" if self.as_flags else f"{option}=True or False"
 
     def name(self, option: str, value: str | None = None) -> str:
         """An option, and perhaps a value for it, as this user would write it."""

@@ -28,7 +28,11 @@ class ParquetPart:
         self._groups = share(range(metadata.num_row_groups), index, count)
         self.first_row = sum(metadata.row_group(i).num_rows for i in range(self._groups.start))
         self._constants = {k: v for k, v in constants.items() if k not in schema.names}
-        self.schemas = [pa.schema([*schema, *((name, pa.string()) for name in self._constants)])]
+        self.schemas = [
+            pa.schema(
+                [*schema, *((name, pa.string()) for name in self._constants)], schema.metadata
+            )
+        ]
 
     def batches(self, columns: list[str]) -> Iterator[Any]:
         stored = [name for name in columns if name not in self._constants]

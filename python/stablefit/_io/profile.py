@@ -23,7 +23,7 @@ class Profile:
     words: set[str] = field(default_factory=set)  # a few of the values that are not numbers
     # The first value, and its place, that is "word", "not ." (no number with a decimal point),
     # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "pointed", "fraction",
-    # "huge" or "fancy" (a plain cast would not read it).
+    # "huge", "signed" or "fancy" (a plain cast would not read it).
     first: dict[str, str] = field(default_factory=dict)
     low: float = math.inf  # these three are of whole numbers only
     high: float = -math.inf
@@ -41,9 +41,9 @@ class Profile:
         self.first = later.first | self.first
         self.low, self.high = min(self.low, later.low), max(self.high, later.high)
 
-    def add(self, column: Any, place: Place, na_values: Any, want_levels: bool) -> None:
+    def add(self, column: Any, place: Place, missing: frozenset[str], want_levels: bool) -> None:
         if values.is_text(column.type) or pa.types.is_dictionary(column.type):
-            text = values.labels(column, na_values)
+            text = values.labels(column, missing)
             self.present += len(text) - text.null_count
             self._add_text(text, place)
         else:
@@ -52,7 +52,7 @@ class Profile:
                 self._add_whole(column)
             if not want_levels:
                 return
-            text = values.labels(column, na_values)
+            text = values.labels(column, missing)
         if self.few_levels:
             self.levels.update(_distinct(text, self.most_levels + 1))
 
@@ -99,6 +99,7 @@ class Profile:
         note("marked", matches("[.,]"))
         note("fraction", pc.invert(matches("^[-+]?[0-9]+$")))
         note("huge", matches("^[-+]?[0-9]{19,}$"))
+        note("signed", pc.starts_with(text, "+"))
 
     @property
     def mixed(self) -> bool:
@@ -119,7 +120,7 @@ def profiles(source: Source, most_levels: dict[str, int], labelled: set[str]) ->
     with source.team.together():
         for batch, place in source.batches(list(found), "Reading") if found else ():
             for (name, profile), column in zip(found.items(), batch.columns, strict=True):
-                profile.add(column, place, source.options.na_values, name in labelled)
+                profile.add(column, place, source.options.missing_words, name in labelled)
     merged, *later = source.team.gather(found)
     for shard in later:
         for name, profile in merged.items():

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from stablefit._disk import Lazy, walk
-from stablefit._io.encode import Encoded, encode, learn_schema, matrix
+from stablefit._io.encode import Encoded, check_no_totals, encode, learn_schema, matrix
 from stablefit._io.options import Options
 from stablefit._io.roles import Chooser, Role
 from stablefit._io.source import Source
 from stablefit._rows import Rows
-from stablefit._table import MAX_COLUMNS, Schema, Table
+from stablefit._table import MAX_COLUMNS, Reading, Schema, Table
 from stablefit._team import Team
 from stablefit._validation import Array, check_width
 
@@ -21,6 +21,7 @@ class Reader:
     def __init__(self, data: Any, options: Options, team: Team) -> None:
         self.source, self._options, self.team = Source(data, options, team), options, team
         self.roles: dict[str, Role] = {}
+        self._decimals: dict[str, str] = {}
         self.all_types = False  # whether to find the types of the columns left out too
         self._learned: tuple[Any, Table, dict[str, Role]] | None = None
 
@@ -39,7 +40,14 @@ class Reader:
         labels: bool = False,
     ) -> Table:
         """New rows, in the columns and levels of the training rows."""
-        features = schema.columns
+        features, known = schema.columns, schema.reading
+        if known:
+            self._decimals = known.decimals
+            self._options = self.source.options = replace(
+                self._options,
+                na_values=[*known.na_values, *self._options.na_values],
+                keep_values=[*known.keep_values, *self._options.keep_values],
+            )
         unnamed = [f"x{j}" for j in range(len(features))]
         others = [name for name in self.source.names if name not in (target, weight)]
         if features == unnamed and len(others) == len(features) and not {*others} & {*unnamed}:
@@ -69,6 +77,11 @@ class Reader:
             if options.columns is None
             else dict.fromkeys(chosen, "use")
         )
+        asked |= {
+            name: "category"
+            for name in self.source.categories
+            if asked.get(name) and name not in self.source.indices
+        }
         asked |= dict.fromkeys(labelled, "category")
         asked = {name: kind for name, kind in asked.items() if name not in {*excluded, *extras}}
         check_width(len(asked), MAX_COLUMNS)
@@ -90,6 +103,10 @@ class Reader:
             raise ValueError("The input has no rows, or none without a missing value.")
         base = None if weight is None else self._relative(encoded.extras[weight], weight)
         schema, means = learn_schema(self.source, encoded, self.roles, features, base)
+        marks = {name: self.roles[name].decimal or options.decimal for name in features}
+        decimals = {name: mark for name, mark in marks.items() if mark}
+        reading = Reading(decimals, list(options.na_values), list(options.keep_values), weight)
+        schema = replace(schema, reading=reading)
         rows = Rows(matrix(encoded, roles, schema, means, warn=False), base, self.team)
         return Table(rows, schema, self._target(encoded, target), encoded.kept)
 
@@ -108,7 +125,7 @@ class Reader:
     def _choose(
         self, asked: Mapping[str, str], weight: str | None, target: str | None, excluded: list[str]
     ) -> None:
-        chooser = Chooser(self.source, asked, self.all_types)
+        chooser = Chooser(self.source, asked, self.all_types, self._decimals)
         reasons = dict.fromkeys(excluded, "excluded")
         reasons |= {
             name: use for name, use in [(target, "y"), (weight, "existing weights")] if name
@@ -118,7 +135,9 @@ class Reader:
 
     def _encode(self, features: list[str], extras: list[str], weight: str | None) -> Encoded:
         with self.team.together():
-            return encode(self.source, self.roles, features, extras, weight)
+            encoded = encode(self.source, self.roles, features, extras, weight)
+            check_no_totals(self.source, encoded.values)
+            return encoded
 
     def _relative(self, weights: Array, name: str) -> Any:
         largest = max(self.team.gather(max((part.max() for (part,) in walk(weights)), default=0)))

@@ -27,7 +27,7 @@ _DATE = re.compile(r"(?i)date|day|month|time|epoch|(^|[\W_])(ts|dt|at|on)$")
 class Role:
     kind: str | None  # "number", "flag" (true or false, as text), "category" or None
     reason: str = ""  # why it is left out, or what it is in place of a feature
-    decimal: str = "."
+    decimal: str = ""  # the mark that the text has, if any
     levels: tuple[str, ...] = ()
     plain_type: Any = None  # for text, the numeric type that holds it without loss
 
@@ -42,8 +42,11 @@ class Role:
 class Chooser:
     """`asked` gives a column's kind, or "use" to take it as what it holds, or "auto"."""
 
-    def __init__(self, source: Source, asked: Mapping[str, str], all_types: bool) -> None:
+    def __init__(
+        self, source: Source, asked: Mapping[str, str], all_types: bool, decimals: Mapping[str, str]
+    ) -> None:
         self._source, self._options, self._asked = source, source.options, asked
+        self._decimals = decimals
         labelled = {name for name, kind in asked.items() if kind == "category"}
         most_levels = {
             field.name: MOST_LEVELS if asked.get(field.name, "auto") == "auto" else MAX_COLUMNS
@@ -69,7 +72,9 @@ class Chooser:
             )
         if profile is None or not is_text(kind):
             return role
-        return replace(role, plain_type=self._plain_type(profile))
+        plain = self._plain_type(profile)
+        is_label = role.kind == "category" or _IDENTIFIER.search(name)
+        return replace(role, plain_type=None if is_label and plain != pa.int64() else plain)
 
     def _use(self, name: str, kind: Any, asked: str, profile: Profile | None) -> Role:
         auto = asked == "auto"
@@ -81,6 +86,8 @@ class Chooser:
             )
         if asked == "category" and profile is not None:
             return self._category(name, profile)
+        if auto and name in self._source.indices:
+            return Role(None, "a data frame's index")
         if auto and _IDENTIFIER.search(name):
             return Role(None, "an identifier or a code, by its name")
         if profile is None:
@@ -143,11 +150,13 @@ class Chooser:
                 f"{first['not .']}. Write its numbers one way."
             )
         if "marked" not in first:
-            return "."
+            return ""
         if len(fitting) == 1:
             return fitting[0]
         if len(self._marks) == 1:  # the other columns settle it
             return next(iter(self._marks))
+        if name in self._decimals:  # as in the training files
+            return self._decimals[name]
         if "fancy" not in first and not self._semicolons:
             return "."
         raise ValueError(
@@ -157,7 +166,7 @@ class Chooser:
 
     def _plain_type(self, profile: Profile) -> Any:
         first = profile.first
-        if profile.present == 0 or first.keys() & {"fancy", "padded", "huge"}:
+        if profile.present == 0 or first.keys() & {"fancy", "padded", "huge", "signed"}:
             return None
         if "fraction" not in first:
             return pa.float64() if "pointed" in first else pa.int64()
@@ -175,7 +184,8 @@ def _not_a_quantity(name: str, profile: Profile) -> str | None:
         return "identifiers, by their length"
     if "fraction" in profile.first or low > high:
         return None
-    if _DATE.search(name) and (low >= 19_000_101 or 190_001 <= low <= high <= 210_012):
+    days = all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d", f"{v:.0f}") for v in (low, high))
+    if days or (_DATE.search(name) and (low >= 19_000_101 or 190_001 <= low <= high <= 210_012)):
         return "dates or times"
     if low >= 10**14:
         return "identifiers, by their length"

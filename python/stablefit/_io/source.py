@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ from stablefit._validation import check_width
 RANK = "{rank}"
 _FAMILIES = [(".parquet", ".pq"), (".csv", ".tsv", ".csv.gz", ".tsv.gz"), (".npy",), (".mat",)]
 
+_NOTES = re.compile(r"(?i)^(readme|licen[cs]e)|\.(md|names|json|crc|html?|sf)$")
+
 
 @dataclass(frozen=True)
 class Place:
@@ -42,11 +45,22 @@ class Source:
     def __init__(self, data: Any, options: Options, team: Team) -> None:
         self.options, self.team, self._store = options, team, BatchFile()
         self.paths: list[Path] = []
+        paths = _as_paths(data)
+        if len(set(map(str, team.gather(paths)))) > 1:
+            raise ValueError(
+                f"Every rank must be given the same paths. For its own files, put {RANK} in them."
+            )
         with team.together():
-            self.parts = self._open(data)
+            self.parts = self._open(data) if paths is None else self._open_paths(paths)
+        self.is_text = all(team.gather(all(isinstance(part, TextPart) for part in self.parts)))
         own = [(part.label, schema) for part in self.parts for schema in part.schemas]
         self.schema = _unify([entry for rank in team.gather(own) for entry in rank])
         self.names: list[str] = self.schema.names
+        written = self.schema.pandas_metadata or {}
+        self.indices = [name for name in written.get("index_columns", []) if name in self.names]
+        self.categories = [
+            c["field_name"] for c in written.get("columns", []) if c["pandas_type"] == "categorical"
+        ]
 
     def batches(self, columns: list[str], activity: str) -> Iterator[tuple[Any, Place]]:
         wanted = pa.schema([self.schema.field(name) for name in columns])
@@ -64,10 +78,6 @@ class Source:
     def _open(self, data: Any) -> list[Any]:
         if isinstance(data, np.ndarray):
             return [ArrayPart(data, "X")]
-        if isinstance(data, str | os.PathLike):
-            data = [data]
-        if isinstance(data, list | tuple) and all(isinstance(d, str | os.PathLike) for d in data):
-            return self._open_paths([os.fspath(path) for path in data])
         if hasattr(data, "shape"):
             data = [data]
         if not isinstance(data, Iterable):
@@ -110,6 +120,13 @@ class Source:
             return TextPart(path, magic.startswith(b"\x1f\x8b"), self.options, self._store)
 
 
+def _as_paths(data: Any) -> list[str] | None:
+    items = data if isinstance(data, list | tuple) and data else [data]
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [os.fspath(item) for item in items]
+    return None
+
+
 @contextmanager
 def _naming(label: str) -> Iterator[None]:
     """Arrow's errors do not say which file they are about."""
@@ -134,7 +151,11 @@ def _files(path: Path) -> list[tuple[Path, dict[str, str]]]:
         raise FileNotFoundError(f"{path} does not exist.")
     if not path.is_dir():
         raise ValueError(f"{path} is a pipe or a device. Save it to a file first.")
-    inside = [found.relative_to(path) for found in path.rglob("*") if found.is_file()]
+    inside = [
+        found.relative_to(path)
+        for found in path.rglob("*")
+        if found.is_file() and found.stat().st_size
+    ]
     inside = [found for found in inside if not any(p.startswith(("_", ".")) for p in found.parts)]
     families = [
         [
@@ -148,6 +169,13 @@ def _files(path: Path) -> list[tuple[Path, dict[str, str]]]:
     tables = next(filter(None, families), None)
     if tables is None:
         raise ValueError(f"{path} holds no Parquet, CSV, TSV or .npy file.")
+    others = sorted(f for f in set(inside) - set(tables) if not _NOTES.search(f.name))
+    if others:
+        warnings.warn(
+            f"{path} has {len(others):,} file(s) of another kind, such as {others[0]}, which were "
+            "not read. To read them, name them as inputs.",
+            stacklevel=2,
+        )
     tables.sort(key=lambda found: re.sub(r"\d+", lambda m: m[0].zfill(30), str(found)))
     return [(path / found, _partition(found)) for found in tables]
 
@@ -179,4 +207,4 @@ def _unify(schemas: list[tuple[str, Any]]) -> Any:
             fields.append(pa.unify_schemas(alone, promote_options="permissive").field(0))
         except pa.ArrowException:
             fields.append(pa.field(name, pa.string()))
-    return pa.schema(fields)
+    return pa.schema(fields, first.metadata)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -22,7 +23,9 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|mean|average)\W*")
+_TOTAL = re.compile(
+    r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|totaal|totale|mean|average|all)\W*"
+)
 
 
 class TextPart:
@@ -90,7 +93,10 @@ class TextPart:
             encoding="utf8" if self._encoding == "utf-8" else self._encoding,
         )
         parsing = csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            delimiter=layout.delimiter,
+            quote_char=self._options.quoting is not False and '"',
+            newlines_in_values=True,
+            invalid_row_handler=on_ragged,
         )
         converting = csv.ConvertOptions(column_types=self.schemas[0])
         try:
@@ -99,6 +105,7 @@ class TextPart:
                     if len(batch := _without_blank_rows(batch)):
                         keys.append((self._store.put(batch), len(batch)))
                         last = batch
+                        self._check_quotes(batch)
         except pa.ArrowInvalid as error:
             if ragged:
                 raise ValueError(self._describe_ragged(ragged[0])) from None
@@ -118,17 +125,25 @@ class TextPart:
             f"{self.label}: the row near line {row.number:,} has {row.actual_columns} fields, and "
             f"the table has {row.expected_columns}: {row.text[:80]!r}. Mend or delete that line. "
             f"If the file is not split by {self.dialect.delimiter!r}, give its {name('delimiter')}."
+            f" See also {name('skip_rows')}, and {self._options.either('quoting')}."
         )
+
+    def _check_quotes(self, batch: Any) -> None:
+        """A stray quote makes one field of whole rows, so it has their line ends and delimiters."""
+        for column in batch.columns if self._options.quoting is None else ():
+            if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+                continue
+            ends = pc.count_substring(pc.utf8_rtrim(column, "\r\n"), "\n").to_numpy()
+            marks = pc.count_substring(column, self.dialect.delimiter).to_numpy()
+            for row in np.flatnonzero((ends > 0) & (marks >= ends * (batch.num_columns - 1)))[:1]:
+                raise ValueError(
+                    f"{self.label}: the field {column[row].as_py()[:40]!r} seems to hold "
+                    f"{ends[row]:,} more rows, so a quote may be open. Say whether quotes enclose "
+                    f"fields with {self._options.either('quoting')}."
+                )
 
     def _check_last_row(self, batch: Any) -> None:
         cells = [column[-1].as_py() for column in batch.columns]
-        if cells[-1].endswith(("\n", "\r")) or re.search(
-            f"[\r\n].*{re.escape(self.dialect.delimiter)}" * (len(cells) > 1) or "$^", cells[-1]
-        ):
-            raise ValueError(
-                f"{self.label}: the last field, {cells[-1][:40]!r}, runs over several lines, so a "
-                f"quote may be open. If it is right, pass {self._options.name('skip_footer')} 0."
-            )
         column, cell = next((c, v) for c, v in zip(batch.columns, cells, strict=True) if v.strip())
         if _TOTAL.fullmatch(cell.strip()) and pc.sum(pc.equal(column, cell)).as_py() == 1:
             raise ValueError(

@@ -1,7 +1,6 @@
 """What a cell's text means: missing, a number under one of two conventions, or a date."""
 
 import re
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -29,7 +28,7 @@ def _number_pattern(decimal: str) -> str:
     grouped = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}(?:{mark}[0-9]*)?"
     digits = rf"(?:{grouped}|(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     amount = rf"(?:{_CURRENCY}-?)?{digits}(?:[ {_SPACES[1:3]}]?(?:%|{_CURRENCY}))?"
-    return rf"^(?:[-+−]?{amount}|\({amount}\)|{amount}-|[-+]?(?i:inf|infinity))$"
+    return rf"^(?:[-+−]?{amount}|(?:{_CURRENCY})?\({amount}\)|{amount}-|[-+]?(?i:inf|infinity))$"
 
 
 NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
@@ -42,14 +41,14 @@ def is_text(kind: Any) -> bool:
 
 
 @cache
-def _missing(extra: tuple[str, ...]) -> Any:
-    return pa.array(sorted(MISSING.union(extra)))
+def _value_set(words: frozenset[str]) -> Any:
+    return pa.array(sorted(words), pa.string())
 
 
-def labels(column: Any, na_values: Sequence[str]) -> Any:
+def labels(column: Any, missing: frozenset[str]) -> Any:
     """Any column as trimmed text, with null for each spelling of a missing value."""
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.is_in(text, _missing(tuple(na_values))), None, text)
+    return pc.if_else(pc.is_in(text, _value_set(missing)), None, text)
 
 
 def plain_numbers(text: Any, kind: Any) -> Any:

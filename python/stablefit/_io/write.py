@@ -41,7 +41,9 @@ def writer_for(path: str) -> Writer:
 
 def check_writable(writer: Writer, schema: Any) -> None:
     for field in schema if writer not in (write_parquet, write_npy) else ():
-        if pa.types.is_nested(field.type) or "binary" in str(field.type):
+        if pa.types.is_nested(field.type) or str(field.type).startswith(
+            ("binary", "large_binary", "fixed_size_binary", "extension")
+        ):
             raise ValueError(
                 f"Column {field.name!r} has type {field.type}, which text cannot hold. Write "
                 "Parquet, or the weights only."

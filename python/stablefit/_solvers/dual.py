@@ -32,7 +32,15 @@ _CACHED_VALUES = 1 << 21  # features this few are made once, not once in each pa
 class Terms:
     """The layout of (1, f) inside the symmetric matrices on u = (1, z) that the kernels use."""
 
-    def __init__(self, pair_weights: Array, mean_weights: Array, correlation: Array) -> None:
+    def __init__(
+        self,
+        pair_weights: Array,
+        mean_weights: Array,
+        correlation: Array,
+        factors: Array | None = None,
+    ) -> None:
+        """`factors` are two vectors, if most pair weights are (aⱼbₖ + bⱼaₖ) / 2 and not 1."""
+        self.factors = np.ones((2, len(pair_weights))) if factors is None else factors
         self.pair_weights, self.mean_weights = pair_weights, mean_weights
         self.size = len(pair_weights) + 1
         weights = np.zeros((self.size, self.size))
@@ -41,6 +49,12 @@ class Terms:
         self._index = np.flatnonzero(weights)
         self.scale = np.sqrt(weights.ravel()[self._index])
         self.means = self.read(np.pad(correlation, (1, 0)))  # (0, E[f])
+
+    def exceptions(self) -> Array:
+        """How far each pair's weight falls short of what the factors give."""
+        product = np.outer(*self.factors)
+        short = (product + product.T) / 2 - self.pair_weights
+        return np.where(np.abs(short) > 1e-12 * product, short, 0)
 
     def read(self, moments: Array) -> Array:
         """(E[w], E[w f]) from E[w uuᵀ]."""
@@ -78,6 +92,11 @@ class Dual:
         if len(rows.X) * self.terms.size > _CACHED_VALUES:
             return partial(_cpu_pass, rows, self.features)
         return partial(_cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.base), None)
+
+    def same_as(self, other: "Dual") -> bool:
+        """Judged by the moments, which other rows or other features would not repeat exactly."""
+        sizes = [(dual.rows.count, dual.low, dual.high) for dual in (self, other)]
+        return sizes[0] == sizes[1] and np.array_equal(self.terms.means, other.terms.means)
 
     def origin(self) -> Point:
         """Uniform weights, which need no pass."""

@@ -7,7 +7,9 @@ the whole search runs on a sample first, and the full data needs only the last f
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,6 +40,19 @@ class Limits:
         return 1 / self.min_ess - 1 if self.min_ess > 0 else math.inf
 
 
+_WARM: ContextVar[list[tuple[Dual, "_Search"]] | None] = ContextVar("warm", default=None)
+
+
+@contextmanager
+def warm_starts() -> Iterator[None]:
+    """Inside, a search goes on from the last if that had the same problem at a higher floor."""
+    token = _WARM.set([])
+    try:
+        yield
+    finally:
+        _WARM.reset(token)
+
+
 class _OutOfPasses(Exception):
     pass
 
@@ -49,11 +64,16 @@ class _Search:
     on_pass: Callable[[float], None]
     slope: float = -0.5  # d log variance / d log λ
     passes: int = 0
+    warm: bool = False
+
+    @property
+    def at_floor(self) -> bool:
+        return self.solver.spread > 0.99 * self.limits.spread
 
     def run(self) -> bool:
         """Search from where the solver stands, and say whether that ended within max_iter."""
         try:
-            if self.solver.spread > 0.9 * self.limits.spread or self._descend():
+            if self.warm or self.solver.spread > 0.9 * self.limits.spread or self._descend():
                 self._close_in()
         except _OutOfPasses:
             return False
@@ -112,13 +132,16 @@ class _Search:
             tol = min(tol, 0.02 * abs(miss) * min(1, math.sqrt(target)))
 
 
+def _rehearses(dual: Dual, sample: Rows) -> bool:
+    return dual.rows.count >= 3 * len(sample.X) >= 24 * len(dual.terms.means)
+
+
 def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> _Search:
     origin = dual.origin()
     ridge = max(1, dot(origin.gradient, origin.gradient))
     if wide.suits(dual):
         return _Search(wide.RowNewton(dual, ridge), limits, on_pass)
-    sampled = replace(dual, rows=sample)
-    rehearse = dual.rows.count >= 3 * len(sample.X) >= 24 * len(origin.x)
+    sampled, rehearse = replace(dual, rows=sample), _rehearses(dual, sample)
     solver = RidgeLBFGS((sampled if rehearse else dual).evaluate, origin, sampled.diagonal(), ridge)
     if not rehearse:
         return _Search(solver, limits, on_pass)
@@ -137,8 +160,18 @@ def _lead(
         return np.zeros_like(means), 1, True  # the one pass measured the correlations
     if dual.rows.count <= SAMPLE_ROWS:
         dual = replace(dual, rows=sample)
-    search = _start(dual, sample, limits, on_pass)
-    converged = search.run()
+    # A rehearsal is a better start than another floor's solution.
+    memory = None if _rehearses(dual, sample) else _WARM.get()
+    search, converged = None, False
+    if memory and memory[0][0].same_as(dual) and memory[0][1].limits.min_ess > limits.min_ess > 0:
+        search = replace(memory[0][1], limits=limits, on_pass=on_pass, passes=0, warm=True)
+        converged = search.run()
+    # Short of the floor, where a search ends depends on its route, so the cold route decides.
+    if search is None or not search.at_floor:
+        search = _start(dual, sample, limits, on_pass)
+        converged = search.run()
+    if memory is not None:
+        memory[:] = [(dual, search)] if converged and search.at_floor else []
     return search.solver.x, search.passes, converged
 
 

@@ -1,9 +1,8 @@
 """A fitted weigher, as a function from rows to weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -12,10 +11,6 @@ from stablefit._disk import walk
 from stablefit._features import FeatureMap
 from stablefit._rows import Rows
 from stablefit._validation import Array
-
-
-class Score(Protocol):
-    def __call__(self, X: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +34,7 @@ class WeightFunction:
     the floor hold exactly on the training rows, converged or not.
     """
 
-    score: Score
+    score: Callable[[Array], Array]
     low: float
     high: float
     mean: float = 1.0
@@ -95,3 +90,11 @@ def settle(
     function = function.normalised(mean, variance, max_spread)
     ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
     return function, function.finish(scores), ess
+
+
+def within_limits(
+    weights: Array, rows: Rows, low: float, high: float, max_spread: float
+) -> tuple[WeightFunction, Array, float]:
+    """As `settle`, for positive weights that no function of the rows gave."""
+    scores = (weights / rows.mean_and_variance(weights)[0]).clip(low, high)
+    return settle(WeightFunction(np.asarray, low, high), rows, scores, max_spread)

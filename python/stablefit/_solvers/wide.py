@@ -26,17 +26,17 @@ def suits(dual: Dual) -> bool:
     n_rows = dual.rows.count
     if n_rows > _MAX_ROWS or len(dual.terms.means) <= n_rows * (0.5 if n_rows <= 1024 else 2):
         return False
-    return int((dual.terms.pair_weights != 1).sum()) * n_rows**2 <= _MAX_CORRECTION_COST
+    return int(np.count_nonzero(dual.terms.exceptions())) * n_rows**2 <= _MAX_CORRECTION_COST
 
 
 def _row_kernel(z: Array, terms: Terms) -> Array:
-    pair_weights = terms.pair_weights
-    kernel = np.square(z @ z.T) + (z * terms.mean_weights) @ z.T
-    first, second = np.nonzero(np.triu(pair_weights != 1))
+    short, (a, b) = terms.exceptions(), terms.factors
+    kernel = ((z * a) @ z.T) * ((z * b) @ z.T) + (z * terms.mean_weights) @ z.T
+    first, second = np.nonzero(np.triu(short))
     for start in range(0, len(first), 1024):
         j, k = first[start : start + 1024], second[start : start + 1024]
         products = z[:, j] * z[:, k]
-        kernel -= (products * ((1 - pair_weights[j, k]) * (1 + (j != k)))) @ products.T
+        kernel -= (products * (short[j, k] * (1 + (j != k)))) @ products.T
     return kernel
 
 

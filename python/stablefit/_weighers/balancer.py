@@ -8,16 +8,22 @@ from stablefit._disk import walk
 from stablefit._rows import Rows
 from stablefit._solvers.floor import Limits
 from stablefit._table import MAX_COLUMNS, Category, Schema, Table
-from stablefit._validation import Array, as_vector, check_choice, check_finite, check_width
-from stablefit._weighers.dual import DualWeigher
+from stablefit._validation import (
+    Array,
+    as_vector,
+    check_choice,
+    check_finite,
+    check_width,
+    looks_like_classes,
+)
+from stablefit._weighers.dual import MappedWeigher
 from stablefit._weighers.survey import Survey
 from stablefit._weighers.treatment import distinct, doses, with_treatment
 
-_MOST_INTEGER_CLASSES = 20
 _BALANCED = 0.05  # between equal groups, a standardised difference of means of 0.1
 
 
-class ConfounderBalancer(DualWeigher):
+class ConfounderBalancer(MappedWeigher):
     """Row weights under which a treatment is uncorrelated with the covariates.
 
     Each treatment group then has the covariate means of the whole table. Correlations among the
@@ -43,9 +49,9 @@ class ConfounderBalancer(DualWeigher):
         As for `Decorrelator`.
     """
 
-    _FITTED = (*DualWeigher._FITTED, "classes_")
+    _FITTED = (*MappedWeigher._FITTED, "classes_")
     _PER_ROW = ("weights_", "_dose", "_base")
-    _fits_on_y = _weighs_on_y = True
+    _y_holds = "treatments"
 
     def __init__(
         self,
@@ -127,7 +133,8 @@ class ConfounderBalancer(DualWeigher):
         levels = distinct(table.target, rows, MAX_COLUMNS, "y")
         if len(levels) < 2:
             raise ValueError("y has one class or value only; balancing needs two or more.")
-        classes = levels if self._has_classes(levels) else None
+        auto = self.treatment == "auto" and looks_like_classes(levels)
+        classes = levels if auto or self.treatment == "classes" else None
         category = None
         if classes is not None and len(classes) > 2:
             check_width(rows.X.shape[1] + len(classes), MAX_COLUMNS, " or more with y's classes")
@@ -148,14 +155,6 @@ class ConfounderBalancer(DualWeigher):
     def _new_rows(self, table: Table) -> Rows:
         dose = doses(table.target, table.rows, self.classes_)
         return with_treatment(table.rows, dose, self.classes_)
-
-    def _has_classes(self, levels: Array) -> bool:
-        if self.treatment != "auto":
-            return self.treatment == "classes"
-        numbers = np.array(levels.tolist())
-        if numbers.dtype.kind not in "iuf" or len(levels) == 2:
-            return True
-        return len(levels) <= _MOST_INTEGER_CLASSES and bool(np.all(numbers % 1 == 0))
 
     def _pair_weights(self, table: Table, survey: Survey) -> Array:
         is_treatment = survey.schema.sources == 0

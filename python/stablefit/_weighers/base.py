@@ -37,8 +37,8 @@ class Weigher(BaseEstimator, ABC):
         *("_schema", "_means", "_function", "_report", "_overfitted"),
     )
     _PER_ROW: ClassVar[tuple[str, ...]] = ("weights_",)
-    _fits_on_y: ClassVar[bool] = False
-    _weighs_on_y: ClassVar[bool] = False
+    # What `_fit` takes as y: nothing, "environments", or "treatments", which `weigh` needs too.
+    _y_holds: ClassVar[str | None] = None
     _overfitted: bool
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -88,10 +88,10 @@ class Weigher(BaseEstimator, ABC):
         """
         check_is_fitted(self, "ess_")
         if (stream := as_stream(X)) is not None:
-            name = self._y_name(y, self._weighs_on_y)
+            name = self._y_name(y) if self._weighs_on_y else None
             return self._weigh_table(self._read_stream(stream._reader(ALONE), name))
         matrix = read_table(self, X, self._schema)
-        target = target_column(self, y, len(matrix)) if self._weighs_on_y else None
+        target = self._read_y(y, len(matrix)) if self._weighs_on_y else None
         return self._weigh_table(Table(Rows(matrix), self._schema, target))
 
     def report(self) -> Report:
@@ -126,16 +126,27 @@ class Weigher(BaseEstimator, ABC):
         check_number(self.tol, "tol", 0)
         return Limits(min_ess, low, high, self.max_iter, float(self.tol))
 
-    def _y_name(self, y: Any, needed: bool) -> Any:
-        if needed and y is None:
+    @property
+    def _weighs_on_y(self) -> bool:
+        return self._y_holds == "treatments"
+
+    def _read_y(self, y: Any, n_rows: int) -> Any:
+        return target_column(self, y, n_rows)
+
+    def _y_name(self, y: Any) -> Any:
+        """The column of a Stream that is y. Even if y is ignored, that column is no feature."""
+        if self._weighs_on_y and y is None:
             target_column(self, y, 0)
-        return y if needed or isinstance(y, str) else None
+        return y if self._y_holds or isinstance(y, str) else None
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, team: Team) -> Self:
         with team.together():
             self._check_options()
-        if (stream := as_stream(X)) is not None:
-            table = stream._reader(team).learn(self._y_name(y, self._fits_on_y), sample_weight)
+        stream = as_stream(X)
+        if team.size > 1:
+            self._check_agreement(team, stream is not None)
+        if stream is not None:
+            table = stream._reader(team).learn(self._y_name(y), sample_weight)
             self.n_features_in_ = len(table.schema.columns)
             self.feature_names_in_ = np.array(table.schema.columns, object)
             if table.schema.columns == [f"x{j}" for j in range(self.n_features_in_)]:
@@ -143,8 +154,21 @@ class Weigher(BaseEstimator, ABC):
             return self._fit_table(table)
         matrix, base, schema = learn_table(self, X, sample_weight, team)
         with team.together():
-            target = target_column(self, y, len(matrix)) if self._fits_on_y else None
+            target = self._read_y(y, len(matrix)) if self._y_holds else None
         return self._fit_table(Table(Rows(matrix, base, team), schema, target))
+
+    def _check_agreement(self, team: Team, streams: bool) -> None:
+        options = self.get_params(deep=False)
+        own = {k: v for k, v in options.items() if v is None or isinstance(v, int | float | str)}
+        own |= dict.fromkeys(["verbose", "device", "random_state"])
+        first, *others = team.gather(
+            {"the class": type(self).__name__, "using a Stream": streams} | own
+        )
+        for rank, other in enumerate(others, 1):
+            for name in (name for name in first if first[name] != other.get(name)):
+                raise ValueError(
+                    f"Ranks 0 and {rank} differ in {name}: {first[name]} and {other.get(name)}."
+                )
 
     def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
         """The matrix that the method works on. Any columns that it adds come first."""
@@ -189,5 +213,5 @@ class Weigher(BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required = self._fits_on_y
+        tags.target_tags.required = self._weighs_on_y
         return tags

@@ -4,11 +4,11 @@ import numpy as np
 
 from stablefit._table import Table
 from stablefit._validation import Array, check_pair_weights, group_codes, group_labels
-from stablefit._weighers.dual import DualWeigher
+from stablefit._weighers.dual import MappedWeigher
 from stablefit._weighers.survey import Survey
 
 
-class Decorrelator(DualWeigher):
+class Decorrelator(MappedWeigher):
     """Row weights under which the columns are as uncorrelated as a floor on the ESS allows.
 
     Parameters

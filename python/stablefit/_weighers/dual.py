@@ -1,4 +1,4 @@
-"""Weighers on the dual solver. A method supplies its pairs, and may supply its features."""
+"""Weighers on the dual solver. A method supplies its features and its pairs."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -25,44 +25,18 @@ _RFF_RIDGE = 0.03
 
 
 class DualWeigher(Weigher):
-    features: str
-    n_frequencies: int
     device: Any
 
     @abstractmethod
-    def _pair_weights(self, table: Table, survey: Survey) -> Array:
-        """P between the surveyed columns, with 0 for the pairs to leave alone."""
+    def _problem(self, table: Table, survey: Survey) -> tuple[FeatureMap, Terms, Array]:
+        """The standardised features, the terms to make small, and the features' correlations."""
 
     def _plain_options(self) -> dict[str, Any]:
         return super()._plain_options() | {"device": str(self.device)}
 
     def _check_options(self) -> Limits:
-        check_choice(self.features, "features", ["rank", "linear", "rff"])
-        check_number(self.n_frequencies, "n_frequencies", 1, integer=True)
         _cuda.resolve(self.device)
-        return replace(super()._check_options(), least_ridge=_RFF_RIDGE * (self.features == "rff"))
-
-    def _problem(self, table: Table, survey: Survey) -> tuple[FeatureMap, Terms, Array]:
-        """The standardised features, the terms to make small, and the features' correlations."""
-        rows, names = survey.rows, survey.schema.names
-        count = self.n_frequencies if self.features == "rff" else 1
-        check_width(len(names) * count, MAX_COLUMNS, f" of features at n_frequencies={count}")
-        pairs = self._pair_weights(table, survey)
-        features: FeatureMap = survey.standard
-        correlation = survey.correlation
-        if self.features != "linear":
-            rough = survey.ranks
-            if self.features == "rff":
-                rng = check_random_state(self.random_state)
-                rough = rows.team.share(FourierMap.draw(survey.standard, count, rng))
-            mean, factor, correlation = standardise(
-                rows.moments(rough), np.repeat(names, count).tolist()
-            )
-            features = rough.standardised(mean, factor)
-        pairs = survey.target(pairs, correlation if self.features == "rank" else None)
-        holds = mean_weights(survey.rough, survey.ranks, survey.rough_mean)
-        terms = Terms(np.kron(pairs, np.ones((count, count))), holds.repeat(count), correlation)
-        return features, terms, correlation
+        return super()._check_options()
 
     def _solve(self, table: Table, survey: Survey, limits: Limits) -> tuple[Solution, Report]:
         rows, name = survey.rows, type(self).__name__
@@ -84,3 +58,40 @@ class DualWeigher(Weigher):
             fourier = np.abs(before[pairs]).mean(), np.abs(after[pairs]).mean()
         self._overfitted = solution.ess < 1 and 2 * len(terms.means) > rows.count
         return solution, survey.report(name, solution, fourier)
+
+
+class MappedWeigher(DualWeigher):
+    """The user chooses the features, so a method supplies only its pairs."""
+
+    features: str
+    n_frequencies: int
+
+    @abstractmethod
+    def _pair_weights(self, table: Table, survey: Survey) -> Array:
+        """P between the surveyed columns, with 0 for the pairs to leave alone."""
+
+    def _check_options(self) -> Limits:
+        check_choice(self.features, "features", ["rank", "linear", "rff"])
+        check_number(self.n_frequencies, "n_frequencies", 1, integer=True)
+        return replace(super()._check_options(), least_ridge=_RFF_RIDGE * (self.features == "rff"))
+
+    def _problem(self, table: Table, survey: Survey) -> tuple[FeatureMap, Terms, Array]:
+        rows, names = survey.rows, survey.schema.names
+        count = self.n_frequencies if self.features == "rff" else 1
+        check_width(len(names) * count, MAX_COLUMNS, f" of features at n_frequencies={count}")
+        pairs = self._pair_weights(table, survey)
+        features: FeatureMap = survey.standard
+        correlation = survey.correlation
+        if self.features != "linear":
+            rough = survey.ranks
+            if self.features == "rff":
+                rng = check_random_state(self.random_state)
+                rough = rows.team.share(FourierMap.draw(survey.standard, count, rng))
+            mean, factor, correlation = standardise(
+                rows.moments(rough), np.repeat(names, count).tolist()
+            )
+            features = rough.standardised(mean, factor)
+        pairs = survey.target(pairs, correlation if self.features == "rank" else None)
+        holds = mean_weights(survey.rough, survey.ranks, survey.rough_mean)
+        terms = Terms(np.kron(pairs, np.ones((count, count))), holds.repeat(count), correlation)
+        return features, terms, correlation

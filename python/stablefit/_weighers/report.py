@@ -29,6 +29,8 @@ class Report(Displayed):
     n_iter : int
     names : list of str
         The columns. A categorical column has one, ``column=level``, for each level.
+    deviations : ndarray of shape (len(names),)
+        The columns' standard deviations before weighting.
     correlation_before, correlation_after : ndarray of shape (len(names), len(names))
     min_eigenvalue_before, min_eigenvalue_after : float
         Of those matrices, without constant columns and one level of each category.
@@ -44,6 +46,7 @@ class Report(Displayed):
     converged: bool
     n_iter: int
     names: list[str]
+    deviations: Array
     correlation_before: Array
     correlation_after: Array
     not_separable: list[tuple[str, str]]

@@ -6,8 +6,9 @@ from typing import Any
 
 from stablefit import _archive
 from stablefit._features import AffineMap, FourierMap, RankMap
+from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
-from stablefit._table import Category, Schema
+from stablefit._table import Category, Reading, Schema
 from stablefit._weighers.report import Report
 
 _FORMAT, _VERSION = "stablefit.weigher", 1
@@ -16,8 +17,11 @@ _RECORDS: dict[str, type] = {
     "rank_map": RankMap,
     "fourier_map": FourierMap,
     "quadratic_score": QuadraticScore,
+    "ratio_score": RatioScore,
+    "encoder": Encoder,
     "weight_function": WeightFunction,
     "category": Category,
+    "reading": Reading,
     "schema": Schema,
     "report": Report,
 }

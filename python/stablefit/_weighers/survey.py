@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from stablefit._disk import walk
 from stablefit._features import rough_maps, standardise
@@ -38,6 +39,10 @@ class Survey:
         self._alike = self._targeted & (sizes > _NOT_SEPARABLE)
         return pairs * (self._targeted & ~self._alike)
 
+    def merged(self, groups: Array) -> Array:
+        """The groups, with those that hold a pair that cannot be parted made one."""
+        return connected_components(self._alike | (groups == groups[:, None]))[1]
+
     def report(self, title: str, solution: Solution, fourier: Any = None) -> Report:
         rows, names, sources = self.rows, self.schema.names, self.schema.sources
         ends = [(part.min(), part.max()) for (part,) in walk(solution.weights)]
@@ -53,6 +58,7 @@ class Survey:
             converged=solution.converged,
             n_iter=solution.n_iter,
             names=names,
+            deviations=self.varies / np.where(self.varies, self.standard.scale, 1),
             correlation_before=self.correlation,
             correlation_after=after,
             not_separable=[(names[j], names[k]) for j, k in np.argwhere(np.triu(self._alike))],

@@ -1,5 +1,6 @@
 """Data in which a correlation that holds in training breaks at test time."""
 
+from stablefit.datasets._bundles import make_bundle_treatments
 from stablefit.datasets._folders import load_image_folder
 from stablefit.datasets._heterogeneous import make_anticausal, make_mixed_selection_bias
 from stablefit.datasets._selection import make_selection_bias, make_selection_bias_environments
@@ -15,6 +16,7 @@ from stablefit.datasets._splits import (
 __all__ = [
     "load_image_folder",
     "make_anticausal",
+    "make_bundle_treatments",
     "make_context_digits",
     "make_mixed_selection_bias",
     "make_nonlinear_shortcut",

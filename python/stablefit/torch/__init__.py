@@ -4,9 +4,10 @@ from stablefit._extras import require as _require
 
 _require("torch", "torch", "stablefit.torch")
 
+from stablefit.torch._dgbr import DGBR
 from stablefit.torch._ops import decorrelation_loss, rff
 from stablefit.torch._saliency import saliency
 from stablefit.torch._trainer import StableNetTrainer
 from stablefit.torch._weigher import StableNetWeigher
 
-__all__ = ["StableNetTrainer", "StableNetWeigher", "decorrelation_loss", "rff", "saliency"]
+__all__ = ["DGBR", "StableNetTrainer", "StableNetWeigher", "decorrelation_loss", "rff", "saliency"]

@@ -1,16 +1,10 @@
-"""Figures. Each function returns a matplotlib Figure, to show or to save."""
-
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib import pyplot
 
-from stablefit._extras import require
 from stablefit._validation import Array, as_floats
-
-require("matplotlib", "plot", "stablefit.plot")
-
-__all__ = ["saliency_maps"]
 
 _MAX_IMAGES = 32
 
@@ -30,8 +24,6 @@ def saliency_maps(images: Any, maps: Mapping[str, Any]) -> Any:
     -------
     matplotlib.figure.Figure
     """
-    from matplotlib import pyplot
-
     pictures = _values(images, "images")
     if (
         pictures.ndim != 4

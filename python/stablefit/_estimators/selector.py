@@ -1,0 +1,124 @@
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from stablefit._rows import Rows
+from stablefit._solvers.linear import standardised_table
+from stablefit._solvers.selection import Selection
+from stablefit._table import learn_table, row_count, target_column
+from stablefit._validation import (
+    Array,
+    as_vector,
+    check_choice,
+    check_finite,
+    check_number,
+    label_codes,
+    looks_like_classes,
+)
+
+_MAX_CLASSES = 256
+_ROWS_PER_COLUMN = 5
+
+
+class StableSelector(SelectorMixin, BaseEstimator):
+    """Keeps the columns whose effect on the target survives reweighting.
+
+    Put it in a Pipeline before a model, which is then fitted without weights.
+
+    Parameters
+    ----------
+    task : {"auto", "regression", "classification"}, default="auto"
+        "auto" takes labels, two distinct numbers, and whole numbers with up to 20 distinct values
+        as classes.
+    min_ess : float, default=0.5
+        The effective sample size of the weights. 1 only drops the insignificant columns.
+    threshold : float, default=3.0
+        In standard errors: how large an effect, and a fall in it, must be to count.
+
+    Attributes
+    ----------
+    support_ : ndarray of bool, shape (n_columns,)
+    unstable_ : ndarray of bool, shape (n_columns,)
+        The columns dropped because their effect fell. Others are dropped as insignificant.
+    survival_ : ndarray of shape (n_columns,)
+        The share of a column's coefficient that the weights left, or 1 if it was never tested.
+    """
+
+    def __init__(self, *, task: str = "auto", min_ess: float = 0.5, threshold: float = 3.0) -> None:
+        self.task = task
+        self.min_ess = min_ess
+        self.threshold = threshold
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the columns.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns)
+            A categorical column is kept or dropped whole.
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,), optional
+            Whole numbers count rows. Other weights are relative.
+
+        Returns
+        -------
+        self
+        """
+        check_choice(self.task, "task", ["auto", "regression", "classification"])
+        check_number(self.min_ess, "min_ess", 0.01, 1)
+        check_number(self.threshold, "threshold", 0)
+        matrix, base, schema = learn_table(self, X, sample_weight)
+        targets, labels = self._targets(target_column(self, y, len(matrix)), base)
+        rows, _, n_values = standardised_table(Rows(matrix, base), targets, schema.names)
+        count, split = row_count(sample_weight, base, len(matrix)), targets.shape[1]
+        kept = np.ones(matrix.shape[1], bool)
+        unstable, left = ~kept, np.ones(len(kept))
+        if count < _ROWS_PER_COLUMN * len(kept) or n_values[:split].max() == 1:
+            warnings.warn(
+                f"StableSelector keeps every column: its tests need {_ROWS_PER_COLUMN} rows for "
+                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}.",
+                stacklevel=2,
+            )
+        else:
+            kept, unstable, left = Selection(
+                rows.X[:, split:],
+                rows.X[:, :split],
+                np.ones(len(matrix)) if base is None else base * (count / base.sum()),
+                schema.sources,
+                n_values[split:] > 2,
+                self.min_ess,
+                self.threshold,
+                labels,
+            ).run()
+        self.support_ = np.bincount(schema.sources, kept) > 0
+        self.unstable_ = np.bincount(schema.sources, unstable) > 0
+        self.survival_ = np.bincount(schema.sources, left) / np.bincount(schema.sources)
+        return self
+
+    def _targets(self, column: Array, base: Array | None) -> tuple[Array, bool]:
+        """The target's columns, and whether they are indicators of classes."""
+        if self.task != "regression":
+            levels, codes = label_codes(column, "y")
+            present = np.flatnonzero(np.bincount(codes, base))
+            if self.task == "classification" or looks_like_classes(levels[present]):
+                if len(present) > _MAX_CLASSES:
+                    raise ValueError(
+                        f"y has {len(present):,} classes; the limit is {_MAX_CLASSES}."
+                    )
+                return codes[:, None] == present[int(len(present) == 2) :], True
+        values = as_vector(column, len(column), "y")
+        check_finite(values, name="y")
+        return values[:, None], False
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

@@ -1,0 +1,64 @@
+from typing import Any
+
+import numpy as np
+
+from stablefit._features import FeatureMap, halves_map, odds, standardise
+from stablefit._solvers.dual import Terms
+from stablefit._table import Table
+from stablefit._validation import Array
+from stablefit._weighers.dual import DualWeigher
+from stablefit._weighers.survey import Survey
+
+
+class GlobalBalancer(DualWeigher):
+    """Row weights under which each column, taken as a treatment, is balanced in all the others.
+
+    A column with more than two values is first split at its median. The loss sums, over the
+    ordered pairs, the squared difference in one column's mean between the two sides of the other.
+
+    Parameters
+    ----------
+    tol : float, default=1e-6
+    min_ess, min_weight, max_weight, max_iter, random_state, device, verbose
+        As for `Decorrelator`.
+
+    Attributes
+    ----------
+    weights_, ess_, converged_, n_iter_
+        As for `Decorrelator`.
+    """
+
+    def __init__(
+        self,
+        *,
+        min_ess: float = 0.5,
+        min_weight: float = 0.05,
+        max_weight: float | None = None,
+        max_iter: int = 2000,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        device: Any = "cpu",
+        verbose: bool | None = None,
+    ) -> None:
+        self.min_ess = min_ess
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.verbose = verbose
+
+    def _problem(self, table: Table, survey: Survey) -> tuple[FeatureMap, Terms, Array]:
+        halves, sources = halves_map(survey.sample), table.schema.sources
+        share, factor, correlation = standardise(survey.rows.moments(halves), table.schema.names)
+        # The difference of means is C_jk / v_j, and the solver's term is C_jk / √(v_j v_k).
+        variance = np.where(factor > 0, share * (1 - share), 1)
+        ratios = (variance / variance[:, None] + variance[:, None] / variance) / 2
+        pairs = survey.target(ratios * (sources != sources[:, None]), correlation)
+        pairs *= (factor > 0) & (factor[:, None] > 0)
+        largest = pairs.max() or 1
+        terms = Terms(
+            pairs / largest, odds(share), correlation, np.array([variance, 1 / variance / largest])
+        )
+        return halves.standardised(share, factor), terms, correlation

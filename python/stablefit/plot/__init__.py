@@ -1,0 +1,18 @@
+"""Figures. Each function returns a matplotlib Figure, to show or to save."""
+
+from stablefit._extras import require as _require
+
+_require("matplotlib", "plot", "stablefit.plot")
+
+from stablefit.plot._models import coefficient_path, environment_errors
+from stablefit.plot._saliency import saliency_maps
+from stablefit.plot._weights import correlations, love, weights
+
+__all__ = [
+    "coefficient_path",
+    "correlations",
+    "environment_errors",
+    "love",
+    "saliency_maps",
+    "weights",
+]

@@ -1,0 +1,21 @@
+from typing import Any
+
+from matplotlib import pyplot
+
+from stablefit._display import printable
+
+BEFORE, AFTER = "#999999", "#0b6bb5"
+_LONGEST = 24
+
+
+def label(text: object) -> str:
+    """A user's text, shortened, that matplotlib will not read as a formula."""
+    plain = printable(str(text))
+    short = plain if len(plain) <= _LONGEST else f"{plain[: _LONGEST - 9]}…{plain[-8:]}"
+    return short.replace("$", r"\$")
+
+
+def panel(width: float, height: float) -> tuple[Any, Any]:
+    figure, axes = pyplot.subplots(figsize=(width, height), layout="constrained")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes

@@ -1,0 +1,100 @@
+"""Figures of what a weigher did."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot
+
+from stablefit._validation import check_number, check_weights
+from stablefit._weighers.report import Report
+from stablefit.plot._style import AFTER, BEFORE, label, panel
+
+_MOST_NAMES = 40
+
+
+def correlations(weigher: Any) -> Any:
+    """The correlation matrix before and after weighting, side by side.
+
+    Parameters
+    ----------
+    weigher : fitted weigher or reweighted model, or its report
+    """
+    report = _report(weigher)
+    count = len(report.names)
+    side = min(4 + 0.08 * count, 6.5)
+    figure, axes = pyplot.subplots(
+        1, 2, figsize=(2 * side, side), sharey=True, layout="constrained"
+    )
+    matrices = {"Before": report.correlation_before, "After": report.correlation_after}
+    for heat, (title, matrix) in zip(axes, matrices.items(), strict=True):
+        image = heat.imshow(
+            np.ma.array(matrix, mask=np.eye(count, dtype=bool)),
+            cmap="RdBu_r",
+            vmin=-1,
+            vmax=1,
+            aspect="auto",
+        )
+        heat.set(title=title, facecolor="#dddddd")
+        if count <= _MOST_NAMES:
+            names = [label(name) for name in report.names]
+            heat.set_xticks(range(count), names, rotation=90, fontsize=8)
+            heat.set_yticks(range(count), names, fontsize=8)
+    figure.colorbar(image, ax=axes, label="correlation", shrink=0.8)
+    return figure
+
+
+def love(weigher: Any, *, count: int = 20) -> Any:
+    """A love plot: each pair's absolute correlation before and after weighting.
+
+    Parameters
+    ----------
+    weigher : fitted weigher or reweighted model, or its report
+    count : int, default=20
+        How many pairs to show. Those with the largest correlation, before or after, come first.
+    """
+    check_number(count, "count", 1, 500, integer=True)
+    report = _report(weigher)
+    first, second = np.nonzero(np.triu(report._targeted, 1))
+    before, after = (
+        np.abs(m[first, second]) for m in (report.correlation_before, report.correlation_after)
+    )
+    shown = np.argsort(-np.maximum(before, after), kind="stable")[:count]
+    figure, axes = panel(7, 1.3 + 0.24 * len(shown))
+    rows = np.arange(len(shown))
+    axes.hlines(rows, before[shown], after[shown], color="#dddddd", zorder=0)
+    axes.plot(before[shown], rows, "o", color=BEFORE, label="before", clip_on=False)
+    axes.plot(after[shown], rows, "D", color=AFTER, markersize=5, label="after", clip_on=False)
+    names = [f"{label(report.names[first[i]])} ~ {label(report.names[second[i]])}" for i in shown]
+    axes.set_yticks(rows, names, fontsize=9)
+    axes.set(xlabel="absolute correlation", xlim=(0, None), ylim=(max(len(shown), 1) - 0.5, -0.5))
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    return figure
+
+
+def weights(weigher: Any) -> Any:
+    """A histogram of the weights, with their effective sample size.
+
+    Parameters
+    ----------
+    weigher : fitted weigher or reweighted model, or an array of weights
+    """
+    given = getattr(weigher, "weights_", weigher)
+    if np.ndim(given) != 1 or len(given) == 0:
+        raise ValueError("weigher must have weights_, or be a vector of weights.")
+    values, largest = check_weights(given, len(given), "weights")
+    ess = getattr(weigher, "ess_", None) or np.mean(values / largest) ** 2 / np.mean(
+        (values / largest) ** 2
+    )
+    counts, edges = np.histogram(values, 50, (0, 1.02 * largest))
+    figure, axes = panel(7, 3)
+    axes.stairs(100 * counts / len(values), edges, fill=True, color=AFTER)
+    axes.set(xlabel="weight", ylabel="% of rows", xlim=(0, None))
+    axes.set_title(f"Effective sample size {ess:.1%}", loc="left")
+    return figure
+
+
+def _report(weigher: Any) -> Report:
+    report = weigher.report() if hasattr(weigher, "report") else weigher
+    if not isinstance(report, Report):
+        raise ValueError(f"Expected a fitted weigher or its report; got {type(weigher).__name__}.")
+    return report

@@ -1,0 +1,173 @@
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from stablefit import _native
+from stablefit._estimators.linear import read_classes
+from stablefit._features import halves_map
+from stablefit._progress import progress_bar
+from stablefit._rows import Rows
+from stablefit._solvers.weight_function import within_limits
+from stablefit._table import learn_table, read_table
+from stablefit._validation import Array, check_number, check_weight_limits
+from stablefit._weighers.survey import Survey
+from stablefit.torch._modes import seeded
+
+_TREATED = 8  # columns that one step balances
+_WEIGHT_RATE = 0.05
+_MOST_DEVIATIONS = 10
+
+
+class DGBR(ClassifierMixin, BaseEstimator):
+    """Deep global balancing regression: an auto-encoder, row weights and a classifier on the code.
+
+    The weights balance each column, split at its median, in the code of the other columns. The
+    network learns to reconstruct and to classify under those weights. Each step trains both, on all
+    rows at once and on the CPU.
+
+    Parameters
+    ----------
+    n_hidden, n_code : int, default=32 and 16
+        The widths of the hidden layer and of the code.
+    reconstruction : float, default=1.0
+        The weight of the mean squared reconstruction error, beside the log loss.
+    alpha : float, default=0.01
+        An L2 penalty on the network's parameters.
+    max_iter : int, default=200
+        The number of Adam steps, all of which are taken.
+    lr : float, default=0.02
+    random_state : int, RandomState or None, default=0
+    min_ess, min_weight, max_weight, verbose
+        As for `Decorrelator`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    encoder_, decoder_, head_ : Module
+        On standardised columns, in float64.
+    weights_, ess_
+        As for `Decorrelator`.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_hidden: int = 32,
+        n_code: int = 16,
+        reconstruction: float = 1.0,
+        alpha: float = 0.01,
+        max_iter: int = 200,
+        lr: float = 0.02,
+        min_ess: float = 0.5,
+        min_weight: float = 0.05,
+        max_weight: float | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.n_hidden = n_hidden
+        self.n_code = n_code
+        self.reconstruction = reconstruction
+        self.alpha = alpha
+        self.max_iter = max_iter
+        self.lr = lr
+        self.min_ess = min_ess
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the weights and the network. The arguments are those of `DWRClassifier.fit`."""
+        for name in ("n_hidden", "n_code"):
+            check_number(getattr(self, name), name, 1, 4096, integer=True)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        for name in ("reconstruction", "alpha", "lr"):
+            check_number(getattr(self, name), name, 0, 1e6)
+        check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
+        matrix, base, self._schema = learn_table(self, X, sample_weight)
+        self.classes_, codes = read_classes(self, y, len(matrix), base)
+        rows = Rows(matrix.astype(np.float64, copy=False), base)
+        survey = Survey(rows, self._schema)
+        self._scaler = survey.standard
+        treated = _native.features(rows.X, halves_map(survey.sample)).round()
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        with seeded(torch.device("cpu"), seed), torch.enable_grad():
+            self._train(rows, torch.from_numpy(treated), torch.from_numpy(codes))
+        self.n_iter_ = self.max_iter
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities, in the order of ``classes_``."""
+        check_is_fitted(self, "weights_")
+        with torch.no_grad():
+            code = self.encoder_(self._inputs(read_table(self, X, self._schema)))
+            return self.head_(code).softmax(dim=1).numpy()
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row of X."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _inputs(self, matrix: Array) -> Tensor:
+        standard = _native.features(matrix.astype(np.float64, copy=False), self._scaler)
+        return torch.from_numpy(standard).nan_to_num().clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+
+    def _train(self, rows: Rows, treated: Tensor, classes: Tensor) -> None:
+        x, (n, p) = self._inputs(rows.X), rows.X.shape
+        self.encoder_ = _network(p, self.n_hidden, self.n_code)
+        self.decoder_ = _network(self.n_code, self.n_hidden, p)
+        self.head_ = nn.Linear(self.n_code, len(self.classes_)).double()
+        parameters = nn.ModuleList([self.encoder_, self.decoder_, self.head_]).parameters()
+        optimizer = torch.optim.Adam(parameters, self.lr, weight_decay=self.alpha)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.max_iter)
+        shares = torch.from_numpy((np.ones(n) if rows.base is None else rows.base) / rows.total)
+        min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
+        spread = 1 / max(min_ess, 1e-300) - 1
+        self.weights_, self.ess_ = np.ones(n), 1.0
+        sources = torch.from_numpy(self._schema.sources)
+        for _ in progress_bar(self.verbose, iterable=range(self.max_iter), desc="DGBR"):
+            mass = shares * torch.from_numpy(self.weights_)
+            code = self.encoder_(x)
+            losses = cross_entropy(self.head_(code), classes, reduction="none")
+            loss = mass @ (
+                losses + self.reconstruction * (self.decoder_(code) - x).square().mean(dim=1)
+            )
+            if not loss.isfinite():
+                raise ValueError("The loss is not finite. Lower lr.")
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            with torch.no_grad():
+                pull = sum(
+                    imbalance_gradient(
+                        treated[:, j], self.encoder_(x * (sources != sources[j])), mass
+                    )
+                    for j in torch.randperm(p)[:_TREATED]
+                )
+                size = float(shares @ pull**2) ** 0.5
+            step = _WEIGHT_RATE * np.asarray(pull) / max(size, 1e-2)
+            scores = (self.weights_ - step).clip(low, high)
+            _, self.weights_, self.ess_ = within_limits(scores, rows, low, high, spread)
+
+
+def imbalance_gradient(treated: Tensor, code: Tensor, mass: Tensor) -> Tensor:
+    """The gradient in `mass` of ½ ‖the code's mean where treated − its mean elsewhere‖²."""
+    sides = torch.stack([treated, 1 - treated])
+    totals = sides @ mass
+    if totals.min() <= 0:
+        return torch.zeros_like(mass)
+    means = (sides * mass) @ code / totals[:, None]
+    gap = means[0] - means[1]
+    each = sides * (code @ gap - (means @ gap)[:, None]) / totals[:, None]
+    return each[0] - each[1]
+
+
+def _network(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, outputs)).double()

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+import stablefit as sf
+from stablefit._solvers.selection import Fit
+from support import assert_close, correlated, finite_differences, uneven_weights, worst_error
+
+
+@pytest.mark.parametrize(("n", "p", "r"), [(2000, 10, 1.7), (2000, 10, 2.5), (4000, 20, 1.7)])
+@pytest.mark.parametrize("signs", [False, True], ids=["regression", "classification"])
+def test_it_keeps_the_causes_and_drops_the_biased_columns(n, p, r, signs):
+    for seed in range(2000, 2003):
+        X, y = sf.datasets.make_selection_bias(n, p, r=r, random_state=seed)
+        y, biased = y > 0 if signs else y, np.arange(p) >= p - p // 10
+        selector = sf.StableSelector().fit(X, y)
+        assert selector.support_[: p // 2].all() and np.array_equal(selector.unstable_, biased)
+        assert selector.survival_[biased].max() < 0.8 and not selector.support_[biased].any()
+        assert sf.StableSelector(min_ess=1).fit(X, y).support_[biased].all()
+
+
+def test_a_pipeline_beats_least_squares():
+    X, y = sf.datasets.make_selection_bias(random_state=0)
+    pipeline = make_pipeline(sf.StableSelector(), LinearRegression()).fit(X, y)
+    assert worst_error(pipeline) < 0.8 * worst_error(LinearRegression().fit(X, y))
+
+
+@pytest.mark.parametrize("curve", [lambda x: x, lambda x: x**3, np.tanh])
+def test_correlated_causes_are_kept(curve):
+    X = correlated(2000, 5)
+    y = (
+        curve(X[:, 0])
+        + X[:, 1]
+        + 2 * np.tanh(X[:, 2])
+        + np.random.default_rng(1).normal(0, 0.5, 2000)
+    )
+    assert sf.StableSelector().fit(X, y).support_[:3].all()
+
+
+def test_frames_classes_and_awkward_columns():
+    X, y = sf.datasets.make_selection_bias(random_state=0)
+    site = np.arange(2000) % 3
+    frame = (
+        pd.DataFrame(X)
+        .add_prefix("x")
+        .assign(copy=X[:, 0], flat=1, site=np.array(list("abc"))[site])
+    )
+    expected = ["x0", "x1", "x2", "x3", "x4", "copy", "site"]
+    for target in (y + site, np.digitize(y + site, [0.3, 1.7])):
+        assert sf.StableSelector().fit(frame, target).get_feature_names_out().tolist() == expected
+
+
+def test_too_few_rows_keep_everything_and_say_so():
+    with pytest.warns(UserWarning, match="keeps every column"):
+        assert sf.StableSelector().fit(correlated(20, 30), np.arange(20.5)[:20]).support_.all()
+
+
+def test_influence_is_the_derivative_in_a_rows_count():
+    X, Y = np.split(correlated(30, 4), [3], axis=1)
+    weights, counts = uneven_weights(30), uneven_weights(30, seed=2)
+    expected = finite_differences(lambda at: Fit.of(X, Y, weights, at).coef[1, 0], counts)
+    assert_close(Fit.of(X, Y, weights, counts).influence(0)[:, 1], expected, 1e-6)
