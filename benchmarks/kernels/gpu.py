@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 import stablefit as sf
-from stablefit._bench import peers
+from stablefit._bench import peers, training
 from stablefit._bench.cases import make_data
 from stablefit.torch import _plain
 
@@ -84,9 +84,9 @@ def main():
     report(f"RFF forward and backward, {n:,} × {p} × 5", calls, moved=4 * n * p * 13)
 
     data, where = make_data(128, max(512 // shrink, 2), "float32", "C"), {"k": 5, "device": device}
-    objective = compiled(peers.weigher_objective)
-    calls = [peers.weigher_step(*data, **where), peers.autograd_steps(*data, **where)]
-    calls.append(objective and peers.autograd_steps(*data, **where, objective=objective))
+    objective = compiled(training.weigher_objective)
+    calls = [training.weigher_step(*data, **where), training.autograd_steps(*data, **where)]
+    calls.append(objective and training.autograd_steps(*data, **where, objective=objective))
     report(f"weigher step, 128 × {data[0].shape[1]} × 5", calls)
     print(f"\n{sf.build_info()['cuda']}")
 

@@ -10,6 +10,7 @@ CASES = [
     for name, case in BENCHMARKS.items()
     for shape in case.shapes
     for contender in case.contenders
+    if not (contender.slow or contender.wide_only)
 ]
 
 

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from reference import decorrelation as reference
@@ -44,7 +45,9 @@ def test_bench_refuses_a_peer_that_disagrees():
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize("contender", BENCHMARKS["loss"].contenders, ids=lambda c: c.name)
+@pytest.mark.parametrize(
+    "contender", [c for c in BENCHMARKS["loss"].contenders if not c.slow], ids=lambda c: c.name
+)
 def test_contenders_compute_the_loss(contender, order):
     pytest.importorskip(contender.needs)
     X, w = make_data(1500, 7, "float64", order)
@@ -63,3 +66,11 @@ def test_bad_options_are_named(capsys, option):
 def test_an_oversized_shape_is_an_error_not_a_traceback(capsys):
     assert main(["bench", "--shape", "10x99999"]) == 1
     assert "limit is 16,384" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("contender", BENCHMARKS["cov"].contenders, ids=lambda c: c.name)
+def test_contenders_compute_the_covariance(contender, order):
+    pytest.importorskip(contender.needs)
+    X, w = make_data(1500, 7, "float64", order)
+    assert_close(contender.prepare(X, w)()[0], np.cov(X.T, aweights=w, bias=True), 1e-10)

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
 import stablefit as sf
-from stablefit._bench.peers import hrm_fit
+from stablefit._bench.training import hrm_fit
 from stablefit.datasets import make_anticausal, make_mixed_selection_bias
 from support import assert_close, correlated
 

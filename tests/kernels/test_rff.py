@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
+from layouts import LAYOUTS
 from reference import decorrelation as reference
 from stablefit import kernels
 from support import TOLERANCE, assert_close, correlated, finite_differences
@@ -35,6 +38,23 @@ def test_sine_and_cosine_are_accurate_at_any_size(simd, dtype, reach):
     assert_close(kernels.rff(*arguments), reference.rff(*arguments), tolerance)
     sine = kernels.rff_grad(*arguments, ones)[0]
     assert_close(sine, reference.rff_grad(*arguments, ones)[0], tolerance)
+
+
+@given(
+    n=st.integers(8, 300),
+    p=st.integers(2, 40),
+    k=st.integers(1, 7),
+    layouts=st.tuples(*[st.sampled_from([name for name in LAYOUTS if "sliding" not in name])] * 2),
+    power=st.integers(-15, 15),
+)
+def test_random_problems(dtype, n, p, k, layouts, power):
+    scale, (frequencies, phases) = dtype(10.0**power), spectrum(p, k, dtype)
+    arguments = LAYOUTS[layouts[0]](correlated(n, p, dtype) * scale), frequencies / scale, phases
+    upstream = LAYOUTS[layouts[1]](correlated(n, p * k, dtype, seed=3))
+    assert_close(kernels.rff(*arguments), reference.rff(*arguments), TOLERANCE[dtype])
+    expected = reference.rff_grad(*arguments, upstream)
+    for actual, wanted in zip(kernels.rff_grad(*arguments, upstream), expected, strict=True):
+        assert_close(actual, wanted, TOLERANCE[dtype])
 
 
 def test_gradients_match_finite_differences(simd):

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 
 from stablefit import kernels
-from stablefit._bench import peers
+from stablefit._bench import peers, training
 from stablefit._bench.peers import Call
 from stablefit._validation import Array
 from stablefit._weighers.decorrelator import Decorrelator
@@ -21,6 +21,8 @@ class Contender:
     name: str
     prepare: Callable[[Array, Array], Call]
     needs: str = "numpy"  # a module
+    wide_only: bool = False
+    slow: bool = False  # to prepare, so that it runs only when asked for
 
     @property
     def available(self) -> bool:
@@ -33,6 +35,7 @@ class Benchmark:
     shapes: list[tuple[int, int]]
     contenders: list[Contender]  # ours first
     flops: Callable[[int, int], float] | None = None
+    passes: int = 1  # how often the rows must be read, where there are flops
     same_result: bool = True  # whether the peers compute what we do
 
 
@@ -51,8 +54,8 @@ def _weigher_benchmark(k: int) -> Benchmark:
         f"a StableNetWeigher step with n_frequencies={k}, and a memory as large as the batch",
         [(128, 512)],
         [
-            Contender(OURS, partial(peers.weigher_step, k=k), needs="torch"),
-            Contender("20 autograd steps", partial(peers.autograd_steps, k=k), needs="torch"),
+            Contender(OURS, partial(training.weigher_step, k=k), needs="torch"),
+            Contender("20 autograd steps", partial(training.autograd_steps, k=k), needs="torch"),
         ],
         same_result=False,
     )
@@ -60,17 +63,43 @@ def _weigher_benchmark(k: int) -> Benchmark:
 
 _AUTOGRAD = Contender("torch autograd", peers.autograd, needs="torch")
 
+_HEADLINE = [(1_000_000, 16), (200_000, 64), (50_000, 256)]
+# Odd widths, wide shapes and a small call.
+MORE_SHAPES = [
+    (1_000_000, 10),
+    (300_000, 37),
+    (100_000, 100),
+    (256, 2048),
+    (1000, 1000),
+    (2000, 10),
+]
+
 BENCHMARKS = {
     "loss": Benchmark(
-        "decorrelation_loss_and_grad (GFLOP/s counts 2np² for all)",
-        [(1_000_000, 16), (200_000, 64), (50_000, 256)],
+        "decorrelation_loss_and_grad (GFLOP/s counts 2np², or n²p if p > n)",
+        _HEADLINE,
         [
             Contender(OURS, lambda X, w: partial(kernels.decorrelation_loss_and_grad, X, w)),
             _AUTOGRAD,
+            Contender("torch compiled", partial(peers.autograd, compiled=True), "torch", slow=True),
             Contender("numpy", peers.plain_numpy),
+            Contender("numpy, wide form", peers.wide_numpy, wide_only=True),
             Contender("blocked BLAS", peers.blocked_blas),
         ],
-        flops=lambda n, p: 2.0 * n * p * p,
+        flops=lambda n, p: 2.0 * n * p * p if p <= n else 1.0 * n * n * p,
+        passes=2,
+    ),
+    "cov": Benchmark(
+        "weighted_cov (GFLOP/s counts np²)",
+        _HEADLINE,
+        [
+            Contender(OURS, lambda X, w: lambda: [kernels.weighted_cov(X, w)]),
+            Contender("torch", peers.torch_cov, "torch"),
+            Contender("numpy", peers.numpy_cov),
+            Contender("blocked BLAS", partial(peers.blocked_blas, cov_only=True)),
+            Contender("tabmat", peers.tabmat_cov, "tabmat"),
+        ],
+        flops=lambda n, p: 1.0 * n * p * p,
     ),
     "fit": Benchmark(
         "a whole default Decorrelator fit, beside one autograd evaluation if torch is installed",
@@ -82,14 +111,14 @@ BENCHMARKS = {
         "sf.torch.rff with 5 features a column, forward and backward",
         [(4096, 512)],
         [
-            Contender(name, partial(peers.rff_round_trip, ours=name == OURS, k=5), needs="torch")
+            Contender(name, partial(training.rff_round_trip, ours=name == OURS, k=5), needs="torch")
             for name in (OURS, "torch autograd")
         ],
     ),
     "hrm": Benchmark(
         "a whole default HRMRegressor fit, beside the same steps with a NumPy EM pass",
         [(20_000, 20), (200_000, 20)],
-        [Contender(name, partial(peers.hrm_fit, ours=name == OURS)) for name in (OURS, "numpy")],
+        [Contender(name, partial(training.hrm_fit, ours=name == OURS)) for name in (OURS, "numpy")],
     ),
     "weigher1": _weigher_benchmark(1),
     "weigher5": _weigher_benchmark(5),

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import time
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,17 @@ from stablefit._bench.cases import BENCHMARKS, make_data
 from stablefit._bench.peers import Call
 
 _ROUND_SECONDS = 0.15
+_GEMM_SIDE = 1536
 
 
 def measure(
-    name: str, shape: tuple[int, int], dtype: str, order: str, threads: list[int], rounds: int
+    name: str,
+    shape: tuple[int, int],
+    dtype: str,
+    order: str,
+    threads: list[int],
+    rounds: int,
+    slow: bool = False,
 ) -> list[dict[str, Any]]:
     """One record for each contender and thread count.
 
@@ -24,7 +32,11 @@ def measure(
     calls. A ratio is that time over ours with the same threads, so above 1 we are faster.
     """
     benchmark = BENCHMARKS[name]
-    contenders = [contender for contender in benchmark.contenders if contender.available]
+    contenders = [
+        c
+        for c in benchmark.contenders
+        if c.available and (slow or not c.slow) and (shape[1] >= shape[0] or not c.wide_only)
+    ]
     for contender in contenders:
         __import__(contender.needs)  # so that its thread pool is found below
     X, w = make_data(*shape, dtype, order)
@@ -40,10 +52,29 @@ def measure(
                 memory[key], seconds[key] = _peak_memory(calls[key]), np.inf
                 if benchmark.same_result:
                     _check_agreement(results[0], results[-1], contender.name)
+    if benchmark.flops:
+        calls |= {
+            (count, limit): call for limit, (call, _) in _limits(dtype).items() for count in threads
+        }
+        seconds = dict.fromkeys(calls, np.inf)
     for _ in range(rounds):
         for key, call in calls.items():
             with pools.limit(limits=key[0]):
                 seconds[key] = min(seconds[key], _best_time(call))
+
+    def shares(count: int, best: float) -> dict[str, float | None]:
+        """The time that the machine's limit allows, over the time taken."""
+        if not benchmark.flops:
+            return dict.fromkeys(["gemm_share", "bandwidth_share"])
+        work = {
+            "gemm_share": benchmark.flops(*shape),
+            "bandwidth_share": benchmark.passes * X.nbytes,
+        }
+        return {
+            limit: work[limit] / amount * seconds[count, limit] / best
+            for limit, (_, amount) in _limits(dtype).items()
+        }
+
     return [
         {
             "benchmark": name,
@@ -55,11 +86,26 @@ def measure(
             "contender": contender,
             "seconds": best,
             "gflops": benchmark.flops(*shape) / best / 1e9 if benchmark.flops else None,
+            **shares(count, best),
             "peak_bytes": memory[count, contender],
             "ratio": best / seconds[count, contenders[0].name],
         }
         for (count, contender), best in seconds.items()
+        if (count, contender) in memory
     ]
+
+
+@cache
+def _limits(dtype: str) -> dict[str, tuple[Call, float]]:
+    """Calls that reach the machine's limits, with their flops or bytes. They take turns too."""
+    square, rows = np.ones((_GEMM_SIDE, _GEMM_SIDE), dtype), np.ones((1 << 14, 1 << 12), np.float32)
+    return {
+        "gemm_share": (
+            partial(np.matmul, square, square.copy(), out=square.copy()),
+            2 * _GEMM_SIDE**3,
+        ),
+        "bandwidth_share": (partial(np.matmul, rows, rows[0]), rows.nbytes),
+    }
 
 
 def _best_time(call: Call) -> float:

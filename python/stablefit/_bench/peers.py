@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from stablefit._estimators.hrm import HRMRegressor
 from stablefit._validation import Array
-from stablefit.datasets import make_anticausal
 
 Call = Callable[[], Any]
 
@@ -26,13 +24,16 @@ def torch_loss(x: Any, w: Any) -> Any:
     return (cov - cov.diag().diag()).square().sum()
 
 
-def autograd(X: Array, w: Array) -> Call:
+def autograd(X: Array, w: Array, *, compiled: bool = False) -> Call:
     import torch
 
+    if compiled:
+        torch.compiler.reset()  # or after a few shapes it would silently stop compiling
+    function = torch.compile(torch_loss, dynamic=False) if compiled else torch_loss
     x, weights = torch.from_numpy(X), torch.from_numpy(w).requires_grad_()
 
     def call() -> tuple[float, Array]:
-        loss = torch_loss(x, weights)
+        loss = function(x, weights)
         return loss.item(), torch.autograd.grad(loss, weights)[0].numpy()
 
     return call
@@ -51,7 +52,60 @@ def plain_numpy(X: Array, w: Array) -> Call:
     return call
 
 
-def blocked_blas(X: Array, w: Array) -> Call:
+def wide_numpy(X: Array, w: Array) -> Call:
+    """The rows × rows form, less the diagonal's part."""
+
+    def call() -> tuple[float, Array]:
+        total = w.sum()
+        share = w / total
+        centred = X - share @ X
+        gram = np.square(centred @ centred.T)
+        squares = np.square(centred, out=centred)
+        forms = gram @ share - squares @ (share @ squares)
+        loss = share @ forms
+        return loss, 2 * (forms - loss) / total
+
+    return call
+
+
+def numpy_cov(X: Array, w: Array) -> Call:
+    def call() -> list[Array]:
+        share = w / w.sum()
+        scaled = X - share @ X
+        scaled *= np.sqrt(share)[:, None]
+        return [scaled.T @ scaled]
+
+    return call
+
+
+def torch_cov(X: Array, w: Array) -> Call:
+    import torch
+
+    x, weights = torch.from_numpy(X), torch.from_numpy(w)
+
+    def call() -> list[Array]:
+        share = weights / weights.sum()
+        centred = x - share @ x
+        return [((centred * share[:, None]).T @ centred).numpy()]
+
+    return call
+
+
+def tabmat_cov(X: Array, w: Array) -> Call:
+    """It does not centre the rows, which saves it work and costs it accuracy."""
+    import tabmat
+
+    matrix = tabmat.DenseMatrix(X)
+
+    def call() -> list[Array]:
+        share = w / w.sum()
+        mean = share @ X
+        return [matrix.sandwich(share) - np.outer(mean, mean)]
+
+    return call
+
+
+def blocked_blas(X: Array, w: Array, *, cov_only: bool = False) -> Call:
     """syrk and trmm on blocks that stay in cache, at the fastest of several block sizes."""
 
     def seconds(call: Call) -> float:
@@ -59,11 +113,11 @@ def blocked_blas(X: Array, w: Array) -> Call:
         call()
         return time.perf_counter() - start
 
-    calls = [partial(_blocked, X, w, block) for block in (256, 1024, 4096, 16384)]
+    calls = [partial(_blocked, X, w, block, cov_only) for block in (256, 1024, 4096, 16384)]
     return min(calls, key=lambda call: min(seconds(call), seconds(call)))
 
 
-def _blocked(X: Array, w: Array, block: int) -> tuple[float, Array]:
+def _blocked(X: Array, w: Array, block: int, cov_only: bool) -> Any:
     syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), (X,))
     by_rows = not X.flags.f_contiguous  # BLAS is column-major: it gets such blocks transposed
     total, parts = w.sum(), [slice(i, i + block) for i in range(0, len(X), block)]
@@ -73,6 +127,8 @@ def _blocked(X: Array, w: Array, block: int) -> tuple[float, Array]:
         d = X[part] - mean
         d *= root[part, None]
         cov = syrk(1, d.T if by_rows else d, beta=1, c=cov, trans=not by_rows, overwrite_c=True)
+    if cov_only:
+        return [cov + np.triu(cov, 1).T]
     np.fill_diagonal(cov, 0)
     loss, forms = 2 * np.square(cov).sum(), np.empty_like(w)
     for part in parts:
@@ -80,94 +136,3 @@ def _blocked(X: Array, w: Array, block: int) -> tuple[float, Array]:
         product = trmm(2, cov, d.T).T if by_rows else trmm(2, cov, d, side=1)
         np.einsum("ij,ij->i", product, d, out=forms[part])
     return loss, 2 * (forms - loss) / total
-
-
-def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
-    """Forward, and backward to all three arguments."""
-    import torch
-
-    from stablefit.torch import _plain, rff
-
-    rng, p = np.random.default_rng(0), X.shape[1]
-    arrays = X, rng.standard_normal((p, k)), rng.uniform(0, 2 * np.pi, (p, k))
-    leaves = [torch.from_numpy(a.astype(X.dtype, copy=False)).requires_grad_() for a in arrays]
-    upstream = torch.from_numpy(rng.standard_normal((len(X), p * k)).astype(X.dtype))
-    forward = rff if ours else _plain.rff
-
-    def call() -> list[Array]:
-        features = forward(*leaves)
-        gradients = torch.autograd.grad(features, leaves, upstream)
-        return [tensor.detach().numpy() for tensor in (features, *gradients)]
-
-    return call
-
-
-def weigher_step(X: Array, w: Array, *, k: int, device: Any = "cpu") -> Call:
-    import torch
-
-    from stablefit.torch import StableNetWeigher
-
-    weigher = StableNetWeigher(
-        X.shape[1], n_frequencies=k, memory_size=len(X), random_state=0, device=device
-    )
-    weigher(torch.from_numpy(X[::-1] + w[:, None]).to(device))  # fills the memory
-    return partial(weigher, torch.from_numpy(X).to(device))
-
-
-def weigher_objective(z: Any, share: Any, apart: Any) -> Any:
-    second = (((z * share[:, None]).T @ z) * apart).flatten()
-    return second @ second + (share @ z).square().sum()
-
-
-def autograd_steps(
-    X: Array, w: Array, *, k: int, device: Any = "cpu", objective: Any = weigher_objective
-) -> Call:
-    """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
-    import torch
-
-    from stablefit.torch import _plain
-
-    x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])).to(device), X.shape[1]
-    column = torch.arange(p).repeat_interleave(k)
-    apart, memory = (column != column[:, None]).to(x), x.new_ones(len(X))
-
-    def standardise(values: Any) -> Any:
-        return (values - values.mean(dim=0)) / (values.std(dim=0) + 1e-6)
-
-    def call() -> Any:
-        spectrum = 0.5 * torch.randn(p, k).to(x), 2 * np.pi * torch.rand(p, k).to(x)
-        z = standardise(_plain.rff(standardise(x), *spectrum))
-        logits = x.new_zeros(len(X), requires_grad=True)
-        optimizer = torch.optim.Adam([logits], lr=0.1)
-        for _ in range(20):
-            share = torch.cat([len(X) * logits.softmax(dim=0), memory]) / len(x)
-            optimizer.zero_grad()
-            objective(z, share, apart).backward()
-            optimizer.step()
-        return len(X) * logits.detach().softmax(dim=0)
-
-    return call
-
-
-def numpy_mixture_pass(X: Array, w: Array | None, forms: Array) -> tuple[Array, float]:
-    """`_native.mixture_pass` for two components and no weights, on whole column-major arrays."""
-    (form,), columns = forms, X.T
-    odds = np.einsum("ji,ji->i", form[1:, 1:] @ columns + 2 * form[1:, :1], columns) + form[0, 0]
-    lesser = np.exp(np.maximum(-np.abs(odds), -300))  # subnormal numbers would be slow
-    total = np.maximum(odds, 0).sum() + np.log(1 + lesser).sum()
-    share = np.where(odds > 0, 1, lesser) / (1 + lesser)
-    moments = np.empty_like(form)
-    moments[0, 0] = share.sum()
-    moments[0, 1:] = moments[1:, 0] = columns @ share
-    moments[1:, 1:] = (columns * share) @ X
-    return moments[None], float(total)
-
-
-def hrm_fit(X: Array, w: Array, *, ours: bool) -> Call:
-    """A default fit on the anti-causal simulation at X's shape. Only the EM pass differs."""
-    causes, target, _ = make_anticausal(len(X), X.shape[1] - 1, n_test=1, random_state=1)[0]
-    rows, model = np.empty_like(X), HRMRegressor()
-    rows[:] = causes
-    if not ours:
-        model._run_pass = numpy_mixture_pass
-    return lambda: [model.fit(rows, target).coef_]

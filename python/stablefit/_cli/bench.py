@@ -7,7 +7,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_info
 
-from stablefit._bench.cases import BENCHMARKS
+from stablefit._bench.cases import BENCHMARKS, MORE_SHAPES
 from stablefit._bench.measure import measure
 from stablefit._cli.options import integer_from
 from stablefit._display import aligned
@@ -20,17 +20,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", nargs="+", choices=BENCHMARKS, help="default: all; with --shape, loss and fit")
     add("--shape", nargs="+", type=_shape, metavar="ROWSxCOLUMNS", help="default: each one's own")
-    add("--dtype", nargs="+", choices=["float32", "float64"], default=["float32"])
-    add("--order", nargs="+", choices=["C", "F"], default=["C"], help="memory layout; default: C")
+    add("--dtype", nargs="+", choices=["float32", "float64"], help="default: float32")
+    add("--order", nargs="+", choices=["C", "F"], help="memory layout; default: C")
     add(
         "--threads",
         nargs="+",
         type=integer_from(1, 1024),
-        default=[1],
         metavar="N",
         help="default: 1",
     )
     add("--rounds", type=integer_from(1), default=5, help="turns for each contender; default: 5")
+    add(
+        "--all",
+        action="store_true",
+        help="loss and cov in more shapes, both precisions and layouts, on one and all threads",
+    )
+    add("--compile", action="store_true", help="add torch.compile as a peer; slow to start")
     add("--json", action="store_true", help="print JSON in place of tables")
 
 
@@ -38,8 +43,12 @@ def run(options: argparse.Namespace) -> None:
     for _, n_columns in options.shape or []:
         check_width(n_columns, _MAX_COLUMNS)
     # The weigher's peer needs a (5 p)² matrix, so a shape alone does not select it.
-    options.only = options.only or (["loss", "fit"] if options.shape else list(BENCHMARKS))
-    info = build_info()
+    info, every = build_info(), options.all
+    usual = ["loss", "cov"] if every else ["loss", "fit"] if options.shape else list(BENCHMARKS)
+    options.only = options.only or usual
+    options.dtype = options.dtype or ["float32", "float64"][: 1 + every]
+    options.order = options.order or ["C", "F"][: 1 + every]
+    options.threads = options.threads or sorted({1, info["threads"] if every else 1})
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'default kernels')})"
         for pool in threadpool_info()
@@ -55,15 +64,19 @@ def run(options: argparse.Namespace) -> None:
     show(f"stablefit {info['version']}, {info['simd']}, {info['compiler']}")
     show(f"BLAS: {', '.join(sorted(blas)) or 'unknown'}")
     show("ratio: a contender's time over stablefit's; above 1, stablefit is faster")
+    show("of GEMM, of RAM: the share of this machine's matrix product rate, and of its bandwidth")
     if missing:
         show(f"Not installed, so not compared: {', '.join(missing)}")
     records = []
     for name in (name for name in options.only if BENCHMARKS[name].contenders[0].available):
         show(f"\n{name}: {BENCHMARKS[name].description}")
-        for shape in options.shape or BENCHMARKS[name].shapes:
+        more = MORE_SHAPES if every and BENCHMARKS[name].flops else []
+        for shape in options.shape or BENCHMARKS[name].shapes + more:
             for dtype in options.dtype:
                 for order in options.order:
-                    found = measure(name, shape, dtype, order, options.threads, options.rounds)
+                    found = measure(
+                        name, shape, dtype, order, options.threads, options.rounds, options.compile
+                    )
                     show(f"\n{_table(found)}")
                     records += found
     if options.json:
@@ -79,13 +92,28 @@ def _shape(text: str) -> tuple[int, int]:
 
 def _table(records: list[dict[str, Any]]) -> str:
     title = "{rows:,} x {columns:,} {dtype} {order}".format(**records[0])
-    rows = [[title.ljust(26), "threads", "ms".rjust(9), "GFLOP/s", "extra MB", "ratio"]]
+    rows = [
+        [
+            title.ljust(26),
+            "threads",
+            "ms".rjust(9),
+            "GFLOP/s",
+            "of GEMM",
+            "of RAM",
+            "extra MB",
+            "ratio",
+        ]
+    ]
     rows += [
         [
             record["contender"],
             str(record["threads"]),
             f"{1e3 * record['seconds']:.3f}",
             "-" if record["gflops"] is None else f"{record['gflops']:.1f}",
+            *(
+                "-" if record[k] is None else f"{record[k]:.0%}"
+                for k in ("gemm_share", "bandwidth_share")
+            ),
             "-" if record["peak_bytes"] is None else f"{record['peak_bytes'] / 1e6:.1f}",
             f"{record['ratio']:.2f}",
         ]
