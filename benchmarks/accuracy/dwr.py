@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import tasks
 from sklearn.linear_model import LinearRegression
 
 import stablefit as sf
@@ -18,22 +18,6 @@ MODELS = {
     'DWR, `features="linear"`': sf.DWRRegressor(features="linear"),
     "DWR, `min_ess=0.9`": sf.DWRRegressor(min_ess=0.9),
 }
-SEEDS = range(1000, 1020)  # no default was chosen on these
-
-
-def simulation(r, structure):
-    for seed in SEEDS:
-        options = {"structure": structure, "random_state": seed}
-        train = sf.datasets.make_selection_bias(r=r, **options)
-        yield train, sf.datasets.make_selection_bias_environments(**options)
-
-
-def king_county(folder, transform):
-    houses = pd.read_csv(folder / "king_county" / "kc_house_data.csv")
-    X = houses.drop(columns=["id", "date", "price", "yr_built", "zipcode", "sqft_basement"])
-    y, period = transform(houses["price"]), (houses["yr_built"] - 1900) // 20
-    old = period == 0
-    yield (X[old], y[old]), (X[~old], y[~old], period[~old])
 
 
 def row(name, splits):
@@ -59,7 +43,7 @@ if __name__ == "__main__":
         (1.7, "s_to_v"),
         (1.7, "v_to_s"),
     ]:
-        row(f"Simulation, {structure}, r = {r}", simulation(r, structure))
+        row(f"Simulation, {structure}, r = {r}", tasks.simulation(r, structure))
     if folder:
-        row("King County, price", king_county(folder, lambda price: price))
-        row("King County, log price", king_county(folder, np.log))
+        row("King County, price", tasks.king_county(folder))
+        row("King County, log price", tasks.king_county(folder, np.log))

@@ -63,9 +63,9 @@ void bind_loss(py::module_& module) {
       [](const Strided<T>& array, const Dense<T>& w) {
         const auto x = matrix_view(array, "x");
         const T* weights = dense_data(w, {x.rows}, "w");
-        const Output<double> cov({x.columns, x.columns});
+        const Output<double> cov({(x.columns + 1) * (x.columns + 1)});
         without_gil([&] { weighted_cov(x, weights, cov.data); });
-        return cov.array;
+        return py::array_t<double>({x.columns, x.columns}, cov.data, cov.array);
       },
       "x"_a.noconvert(), "w"_a);
 

@@ -51,8 +51,10 @@ void subtract_own_blocks(Matrix<const T> z, Index k, Index batch, const double* 
   const std::vector<T> weights(memory_weights, memory_weights + z.rows - batch);
   Index count = 0;
   const auto flush = [&] {
-    const Vector gram = row_gram<T>({products.data(), size, count, 1, size});
-    for (Index i = 0; i < size * size; ++i) q[i] -= gram[i];
+    const RowGram gram(Matrix<const T>{products.data(), size, count, 1, size});
+    for (Index i = 0; i < size; ++i) {
+      for (Index l = 0; l < size; ++l) q[i * size + l] -= gram.row(i)[l];
+    }
     count = 0;
   };
   for (Index j = 0; j < z.columns; ++j) {
@@ -74,11 +76,11 @@ template <class T>
 Vector wide_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
   const Index n = z.rows, size = batch + 1;
   Vector q(size * size);
-  const Vector gram = row_gram(z);
+  const RowGram gram(z);
   for (Index i = 0; i < n; ++i) {
     double* row = &q[std::min(i, batch) * size];
     const double weight = i < batch ? 1 : memory_weights[i - batch];
-    const auto entry = [&](Index l) { return weight * gram[i * n + l] * (1 + gram[i * n + l]); };
+    const auto entry = [&](Index l) { return weight * gram.row(i)[l] * (1 + gram.row(i)[l]); };
     for (Index l = 0; l < batch; ++l) row[l] += entry(l);
     row[batch] += sum_of(n - batch, [&](Index l) { return memory_weights[l] * entry(batch + l); });
   }

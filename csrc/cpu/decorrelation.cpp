@@ -10,6 +10,8 @@
 #include <limits>
 #include <vector>
 
+#include "core/buffer.hpp"
+#include "cpu/dot.hpp"
 #include "cpu/passes.hpp"
 #include "cpu/wide.hpp"
 
@@ -51,18 +53,20 @@ std::vector<Affine<T>> guess_maps(Matrix<const T> x, const T* weights) {
 template <class T>
 class Centred {
  public:
-  Centred(Matrix<const T> x, const T* weights)
-      : maps(guess_maps(x, weights)), size(x.columns + 1), moments_(size * size) {
+  // `moments` is room for (p + 1)² values. A row of them may be overwritten once it has been read.
+  Centred(Matrix<const T> x, const T* weights, double* moments)
+      : maps(guess_maps(x, weights)), size(x.columns + 1), moments_(moments), means_(x.columns) {
     for (int attempt = 0;; ++attempt) {
-      weighted_moments(x, weights, FeatureMap<T>(maps), moments_.data());
+      weighted_moments(x, weights, FeatureMap<T>(maps), moments);
       total = moments_[0];
-      for (double& moment : moments_) moment *= 1 / total;
+      share_ = 1 / total;
+      for (Index j = 0; j < x.columns; ++j) means_[j] = moments_[j + 1] * share_;
       if (attempt == 3 || !recentre()) break;
     }
     for (Index j = 0; j < x.columns; ++j) units.push_back(1.0 / maps[j].scale);
   }
 
-  double mean(Index j) const { return moments_[j + 1]; }
+  double mean(Index j) const { return means_[j]; }
   // In x's units.
   double cov(Index j, Index k) const { return scaled_cov(j, k) * (units[j] * units[k]); }
 
@@ -73,7 +77,7 @@ class Centred {
 
  private:
   double scaled_cov(Index j, Index k) const {
-    return moments_[(j + 1) * size + k + 1] - mean(j) * mean(k);
+    return moments_[(j + 1) * size + k + 1] * share_ - mean(j) * mean(k);
   }
 
   // Moves each shift that is over two standard deviations from the mean. Says whether any moved.
@@ -89,44 +93,44 @@ class Centred {
     return moved;
   }
 
-  std::vector<double> moments_;
+  const double* moments_;
+  std::vector<double> means_;
+  double share_ = 0;
 };
-
-double pair_weight(Pairs pairs, Index columns, Index j, Index k) {
-  if (j == k || (pairs.groups && pairs.groups[j] == pairs.groups[k])) return 0;
-  return pairs.weights ? pairs.weights[j * columns + k] : 1;
-}
 
 }  // namespace
 
 template <class T>
 void weighted_cov(Matrix<const T> x, const T* weights, double* cov) {
-  const Centred<T> z(x, weights);
+  const Centred<T> z(x, weights, cov);
+  std::vector<double> row(x.columns);
   for (Index j = 0; j < x.columns; ++j) {
-    for (Index k = 0; k < x.columns; ++k) cov[j * x.columns + k] = z.cov(j, k);
+    for (Index k = 0; k < x.columns; ++k) row[k] = z.cov(j, k);
+    std::ranges::copy(row, cov + j * x.columns);
   }
 }
 
 template <class T>
 double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w, T* grad_x) {
   if (const auto loss = wide_decorrelation(x, weights, pairs, grad_w, grad_x)) return *loss;
-  const Centred<T> z(x, weights);
-  const Index p = x.columns, size = z.size;
+  const Index p = x.columns, size = p + 1;
+  const Buffer<double> form(size * size);
+  const Centred<T> z(x, weights, form.data());
 
   // Row j + 1 of `form` becomes the coefficients of (Gd)ⱼ on u = (1, z).
-  std::vector<double> form(size * size);
+  std::vector<double> cov(p);
   double loss = 0;
   for (Index j = 0; j < p; ++j) {
     double* row = &form[(j + 1) * size];
-    double constant = 0;
-    for (Index k = 0; k < p; ++k) {
-      // A pair without weight still multiplies, so that NaN in any column reaches the loss.
-      const double cov = z.cov(j, k), g = pair_weight(pairs, p, j, k) * cov;
-      loss += g * cov;
-      row[k + 1] = g * z.units[k];
-      constant -= row[k + 1] * z.mean(k);
-    }
-    row[0] = constant;
+    for (Index k = 0; k < p; ++k) cov[k] = z.cov(j, k);
+    // A pair without weight still multiplies, so that NaN in any column reaches the loss.
+    double* g = row + 1;
+    for (Index k = 0; k < p; ++k) g[k] = cov[k] * (pairs.weights ? pairs.weights[j * p + k] : 1);
+    for (Index k = 0; pairs.groups && k < p; ++k) g[k] *= pairs.groups[j] != pairs.groups[k];
+    g[j] = 0 * cov[j];
+    loss += dot(g, cov.data(), p);
+    for (Index k = 0; k < p; ++k) g[k] *= z.units[k];
+    row[0] = -sum_of(p, [&](Index k) { return g[k] * z.mean(k); });
   }
   if (!std::isfinite(loss)) return loss;
 

@@ -16,6 +16,7 @@ struct Pairs {
   const double* weights;       // (p, p), symmetric
 };
 
+// `cov` must have room for (p + 1)² values, of which the first p² are the result.
 template <class T>
 void weighted_cov(Matrix<const T> x, const T* weights, double* cov);
 

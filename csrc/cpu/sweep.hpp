@@ -5,7 +5,7 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "core/buffer.hpp"
 #include "core/dispatch.hpp"
@@ -44,8 +44,8 @@ struct SweepSizes {
 
 // Calls visit(step) for each tile, and returns the totals of step.sums. Null weights mean ones.
 template <class T, class Visit>
-std::vector<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
-                          const FeatureMap<T>& map, SweepSizes sizes, Visit visit) {
+Buffer<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
+                     const FeatureMap<T>& map, SweepSizes sizes, Visit visit) {
   constexpr Index kStrip = kStripBytes / sizeof(T), kLine = 64 / sizeof(T);
   const Index columns = 1 + map.features();
   const Index tile_rows = std::min(8 * kStrip, round_up(x.rows, kStrip));
@@ -57,7 +57,8 @@ std::vector<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* wei
   const Index sums_offset = (columns + 1 + sizes.scratch_columns) * stride;
   const Index worker_size = sums_offset + round_up(sizes.sums + kSumsSlack, kLine);
   const Buffer<T> memory(workers * worker_size);
-  std::vector<double> totals(sizes.sums);
+  Buffer<double> totals(sizes.sums);
+  bool first_task = true;
 
   const auto run = [&](Index task, int worker) {
     T* const ones = memory.data() + worker * worker_size;
@@ -84,6 +85,7 @@ std::vector<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* wei
   };
   const auto merge = [&](int worker) {
     const T* sums = memory.data() + worker * worker_size + sums_offset;
+    if (std::exchange(first_task, false)) return void(std::copy_n(sums, sizes.sums, totals.data()));
     for (Index i = 0; i < sizes.sums; ++i) totals[i] += sums[i];
   };
   parallel_for(tasks, workers, run, sizes.sums ? std::function<void(int)>(merge) : nullptr);

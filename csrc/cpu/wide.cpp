@@ -28,23 +28,27 @@ Index band_width(const std::int64_t* groups, Index p) {
 // Sets d = (x - μ) / unit, row-major, and returns the unit: a power of two near the largest |d|.
 template <class T>
 double centre(Matrix<const T> x, const std::vector<double>& share, T* d) {
-  const Index p = x.columns;
-  const T* origin = x.data + (std::ranges::max_element(share) - share.begin()) * x.row_stride;
-  std::vector<double> mean(p);
-  std::vector<T> reach(p);
-  for (Index i = 0; i < x.rows; ++i) {
-    const T* row = x.data + i * x.row_stride;
+  const Index n = x.rows, p = x.columns;
+  if (x.column_stride != 1) {
+    write_features<T>(transposed(x), FeatureMap<T>::identity(n), {d, p, n, 1, p});
+    x = {d, n, p, p, 1};
+  }
+  const T* heaviest = x.data + (std::ranges::max_element(share) - share.begin()) * x.row_stride;
+  const std::vector<T> origin(heaviest, heaviest + p);
+  std::vector<T> mean(p), reach(p);
+  for (Index i = 0; i < n; ++i) {
+    const T *row = x.data + i * x.row_stride, weight = static_cast<T>(share[i]);
     for (Index j = 0; j < p; ++j) {
-      const T value = d[i * p + j] = row[j * x.column_stride] - origin[j * x.column_stride];
-      mean[j] += share[i] * value;
-      reach[j] = std::max(reach[j], std::abs(value));
+      const T value = row[j] - origin[j], size = std::abs(value), most = reach[j];
+      reach[j] = size > most ? size : most;
+      mean[j] += weight * value;
     }
   }
-  const double largest = std::ranges::max(reach);
-  const double unit = std::isnormal(largest) ? std::ldexp(1.0, std::ilogb(largest)) : 1;
-  for (Index i = 0; i < x.rows; ++i) {
-    for (Index j = 0; j < p; ++j)
-      d[i * p + j] = static_cast<T>((d[i * p + j] - mean[j]) * (1 / unit));
+  const T largest = std::ranges::max(reach);
+  const T unit = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : 1;
+  for (Index i = 0; i < n; ++i) {
+    const T* row = x.data + i * x.row_stride;
+    for (Index j = 0; j < p; ++j) d[i * p + j] = (row[j] - origin[j] - mean[j]) * (1 / unit);
   }
   return unit;
 }
@@ -79,20 +83,17 @@ void apply_band(const std::vector<T>& band, const T* row, Index p, T* out) {
 }  // namespace
 
 template <class T>
-std::vector<double> row_gram(Matrix<const T> x) {
-  const Index n = x.rows;
-  std::vector<double> gram((n + 1) * (n + 1));
-  weighted_moments<T>(transposed(x), nullptr, FeatureMap<T>::identity(n), gram.data());
-  for (Index i = 0; i < n; ++i) std::copy_n(&gram[(i + 1) * (n + 1) + 1], n, &gram[i * n]);
-  gram.resize(n * n);
-  return gram;
+RowGram::RowGram(Matrix<const T> x) : size_(x.rows + 1), moments_(size_ * size_) {
+  weighted_moments<T>(transposed(x), nullptr, FeatureMap<T>::identity(x.rows), moments_.data());
 }
 
 template <class T>
 std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pairs pairs,
                                          T* grad_w, T* grad_x) {
   const Index n = x.rows, p = x.columns;
-  if (pairs.weights || p < 64 || 4 * p < 5 * n) return {};
+  // The tall form takes np² flops for the loss and as many for ∂L/∂w, and this one n²p for both.
+  const double least_ratio = grad_w && !grad_x ? 0.75 : 1.25;
+  if (pairs.weights || p < 64 || p < least_ratio * n) return {};
   const Index width = band_width(pairs.groups, p);
   if (32 * width > p) return {};
 
@@ -102,15 +103,15 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
   const Buffer<T> d(n * p);
   const double unit = centre(x, share, d.data());
   const Matrix<const T> centred{d.data(), n, p, p, 1};
-  const std::vector<double> gram = row_gram(centred);
+  const RowGram gram(centred);
   const std::vector<T> band = own_band(d.data(), share, pairs.groups, p, width);
 
   std::vector<double> forms(n);  // dᵢᵀGdᵢ
   std::vector<T> own(p);
   double loss = 0, whole = 0, largest_form = 0, largest_whole = 0;
   for (Index i = 0; i < n; ++i) {
-    double form = 0;
-    for (Index l = 0; l < n; ++l) form += share[l] * gram[i * n + l] * gram[i * n + l];
+    const double* row = gram.row(i);
+    const double form = sum_of(n, [&](Index l) { return share[l] * row[l] * row[l]; });
     apply_band(band, d.data() + i * p, p, own.data());
     forms[i] = form - dot(own.data(), d.data() + i * p, p);
     whole += share[i] * form;
@@ -130,7 +131,7 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
     std::vector<T> matrix(n * (n + 1));
     for (Index i = 0; i < n; ++i) {
       for (Index l = 0; l < n; ++l)
-        matrix[i * (n + 1) + l + 1] = static_cast<T>(gram[i * n + l] * share[l]);
+        matrix[i * (n + 1) + l + 1] = static_cast<T>(gram.row(i)[l] * share[l]);
     }
     row_products<T>(transposed(centred), nullptr, FeatureMap<T>::identity(n), matrix.data(),
                     {grad_x, p, n, 1, p});
@@ -144,8 +145,8 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
   return loss * square * square;
 }
 
-#define STABLEFIT_INSTANTIATE(T)                          \
-  template std::vector<double> row_gram(Matrix<const T>); \
+#define STABLEFIT_INSTANTIATE(T)              \
+  template RowGram::RowGram(Matrix<const T>); \
   template std::optional<double> wide_decorrelation(Matrix<const T>, const T*, Pairs, T*, T*);
 STABLEFIT_INSTANTIATE(float)
 STABLEFIT_INSTANTIATE(double)

@@ -2,15 +2,23 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
+#include "core/buffer.hpp"
 #include "cpu/decorrelation.hpp"
 
 namespace stablefit {
 
 // K = xxᵀ, (n, n).
-template <class T>
-std::vector<double> row_gram(Matrix<const T> x);
+class RowGram {
+ public:
+  template <class T>
+  explicit RowGram(Matrix<const T> x);
+  const double* row(Index i) const { return &moments_[(i + 1) * size_ + 1]; }
+
+ private:
+  Index size_;
+  Buffer<double> moments_;
+};
 
 // As `decorrelation`. Returns nothing where the tall form is faster or more accurate.
 template <class T>

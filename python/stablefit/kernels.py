@@ -53,7 +53,7 @@ def weighted_cov(X: ArrayLike, w: ArrayLike) -> Array:
     """
     rows = _matrix(X)
     cov = _native.weighted_cov(rows, _weights(w, rows)[0])
-    if not np.isfinite(cov).all():
+    if not np.isfinite(cov.diagonal()).all():  # which bounds the rest
         _explain_failure(X, rows)
     return cov
 

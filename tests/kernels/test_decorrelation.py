@@ -83,6 +83,14 @@ def test_wide_input_with_one_large_column(dtype, scale):
     assert_matches_reference(X, uneven_weights(20, dtype), TOLERANCE[dtype])
 
 
+def test_nearly_square_input(simd, dtype):
+    """The gradient in w alone takes the wide form here, and the others the tall."""
+    X, w = correlated(170, 150, dtype), uneven_weights(170, dtype)
+    loss, in_w = kernels.decorrelation_loss_and_grad(X, w)
+    assert_close(loss, reference.loss(X, w), TOLERANCE[dtype])
+    assert_close(in_w, reference.gradients(X, w)[0], TOLERANCE[dtype])
+
+
 def test_wide_input_with_nan():
     X = correlated(5, 200)
     X[3, 150] = np.nan

@@ -9,16 +9,29 @@
 namespace stablefit {
 namespace {
 
-// For each panel, kPanel coefficients for each column from the panel's first to the last.
+// A strip's share of this many columns stays in L1 while every panel above them passes.
+constexpr Index kFormBand = 72;
+static_assert(kFormBand % kPanel == 0);
+
+// The order of the blocks: on_block(a panel's first column, from, to) covers columns [from, to).
+template <class OnBlock>
+STABLEFIT_INLINE void for_each_form_block(Index size, OnBlock on_block) {
+  for (Index band = 0; band < size; band += kFormBand) {
+    const Index end = smaller(band + kFormBand, size);
+    for (Index j = 0; j < end; j += kPanel) on_block(j, j < band ? band : j, end);
+  }
+}
+
+// For each block, kPanel coefficients for each of its columns.
 template <class T>
 void pack_form(const double* matrix, Index size, T* packed) {
-  for (Index first = 0; first < size; first += kPanel) {
-    for (Index k = first; k < size; ++k) {
+  for_each_form_block(size, [&](Index first, Index from, Index to) {
+    for (Index k = from; k < to; ++k) {
       for (Index j = first; j < first + kPanel; ++j) {
         *packed++ = j > k ? 0 : static_cast<T>((j < k ? 2 : 1) * matrix[j * size + k]);
       }
     }
-  }
+  });
 }
 
 // sums[a] += coefficients[a * step] * column, for the first `count` values of a.
@@ -36,14 +49,16 @@ STABLEFIT_INLINE void add_column(const T* column, const T* coefficients, Index s
   }
 }
 
-// `strip` starts at the panel's first column and has `columns` columns from there on.
-template <class T, int Width>
-void quadratic_panel(const T* strip, Index stride, Index columns, const T* packed, T* out) {
+// `panel` and `strip` are the same rows of the panel's columns and of the block's.
+template <class T, int Width, bool Diagonal>
+void quadratic_block(const T* panel, const T* strip, Index stride, Index columns, const T* packed,
+                     T* out) {
+  constexpr int kTriangle = Diagonal ? Width : 0;
   Vec<T> sums[Width][kDepth] = {};
   STABLEFIT_UNROLL
-  for (int k = 0; k < Width; ++k)
+  for (int k = 0; k < kTriangle; ++k)
     add_column(strip + k * stride, packed + k * kPanel, 1, k + 1, sums);
-  for (Index k = Width; k < columns; ++k) {
+  for (Index k = kTriangle; k < columns; ++k) {
     add_column(strip + k * stride, packed + k * kPanel, 1, Width, sums);
   }
   asm("" ::: "memory");  // reload the panel's columns: keeping them would spill the sums
@@ -51,26 +66,32 @@ void quadratic_panel(const T* strip, Index stride, Index columns, const T* packe
   for (int v = 0; v < kDepth; ++v) {
     Vec<T> total = load(out + v * kLanes<T>);
     STABLEFIT_UNROLL
-    for (int a = 0; a < Width; ++a) total += sums[a][v] * load(strip + a * stride + v * kLanes<T>);
+    for (int a = 0; a < Width; ++a) total += sums[a][v] * load(panel + a * stride + v * kLanes<T>);
     store(out + v * kLanes<T>, total);
   }
 }
 
 template <class T>
 void quadratic_form(Tile<T> tile, const T* packed, T* out, Lookahead ahead) {
-  Prefetcher prefetcher(ahead, tile.rows / (kDepth * kLanes<T>)*ceil_div(tile.columns, kPanel));
+  Index blocks = 0;
+  for_each_form_block(tile.columns, [&](Index, Index, Index) { ++blocks; });
+  Prefetcher prefetcher(ahead, tile.rows / (kDepth * kLanes<T>)*blocks);
   for (Index i = 0; i < tile.rows; ++i) out[i] = 0;
   for (Index i = 0; i < tile.rows; i += kDepth * kLanes<T>) {
     const T* coefficients = packed;
-    for (Index j = 0; j < tile.columns; j += kPanel) {
-      const T* strip = tile.data + j * tile.stride + i;
-      const Index columns = tile.columns - j;
+    for_each_form_block(tile.columns, [&](Index j, Index from, Index to) {
+      const T *panel = tile.data + j * tile.stride + i, *strip = tile.data + from * tile.stride + i;
       prefetcher.step();
-      with_constant<kPanel>(smaller(kPanel, columns), [&]<int Width>() {
-        quadratic_panel<T, Width>(strip, tile.stride, columns, coefficients, out + i);
-      });
-      coefficients += columns * kPanel;
-    }
+      if (from > j) {
+        quadratic_block<T, kPanel, false>(panel, strip, tile.stride, to - from, coefficients,
+                                          out + i);
+      } else {
+        with_constant<kPanel>(smaller(kPanel, to - j), [&]<int Width>() {
+          quadratic_block<T, Width, true>(panel, strip, tile.stride, to - j, coefficients, out + i);
+        });
+      }
+      coefficients += (to - from) * kPanel;
+    });
   }
 }
 

@@ -88,20 +88,32 @@ void add_gram(Tile<T> tile, const T* weights, T* panel, T* out, Lookahead ahead)
 }
 
 void expand_gram(const double* triangle, Index size, double* matrix) {
-  const auto take = [&](Index j, Index k) {
-    matrix[j * size + k] = matrix[k * size + j] = *triangle++;
-  };
   const auto on_panel = [&](Index j, Index width, bool is_diagonal) {
     for (Index a = 0; is_diagonal && a < width; ++a) {
-      for (Index b = 0; b <= a; ++b) take(j + a, j + b);
+      for (Index b = 0; b <= a; ++b) matrix[(j + b) * size + j + a] = *triangle++;
     }
   };
   const auto on_block = [&](Index j, Index k, Index depth) {
-    for (Index b = 0; b < depth; ++b) {
-      for (Index a = 0; a < kPanel; ++a) take(j + a, k + b);
-    }
+    with_constant<kDepth>(depth, [&]<int Depth>() {
+      const double* __restrict from = triangle;
+      double* __restrict to = matrix + j * size + k;
+      for (int a = 0; a < kPanel; ++a) {
+        for (int b = 0; b < Depth; ++b) to[a * size + b] = from[b * kPanel + a];
+      }
+    });
+    triangle += depth * kPanel;
   };
   for_each_gram_block(size, on_panel, on_block);
+  // The other triangle, in squares that stay in cache.
+  constexpr Index kSide = 48;
+  for (Index top = 0; top < size; top += kSide) {
+    for (Index left = 0; left <= top; left += kSide) {
+      for (Index k = top; k < smaller(top + kSide, size); ++k) {
+        for (Index j = left; j < smaller(left + kSide, k); ++j)
+          matrix[k * size + j] = matrix[j * size + k];
+      }
+    }
+  }
 }
 
 }  // namespace

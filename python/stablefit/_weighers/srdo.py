@@ -25,7 +25,9 @@ class SRDO(RatioWeigher):
     max_iter, tol
         For the default classifier.
     random_state : int, RandomState or None, default=0
-    min_ess, min_weight, max_weight, verbose
+    max_weight : float or None, default=3.0
+        Without a cap, a few rows in the tails take most of the weight.
+    min_ess, min_weight, verbose
         As for `Decorrelator`.
 
     Attributes
@@ -42,7 +44,7 @@ class SRDO(RatioWeigher):
         groups: Any = None,
         min_ess: float = 0.5,
         min_weight: float = 0.05,
-        max_weight: float | None = None,
+        max_weight: float | None = 3.0,
         max_iter: int = 2000,
         tol: float = 1e-4,
         random_state: Any = 0,

@@ -25,7 +25,8 @@ class VSR(RatioWeigher):
     ----------
     n_latent : int, default=4
         The length of a code.
-    classifier, n_folds, min_ess, min_weight, max_weight, max_iter, tol, random_state, verbose
+    max_weight : float, optional
+    classifier, n_folds, min_ess, min_weight, max_iter, tol, random_state, verbose
         As for `SRDO`.
 
     Attributes
