@@ -3,14 +3,15 @@
 import argparse
 import warnings
 
-from stablefit._cli import files
+from stablefit._cli.job import Job, ranks
+from stablefit._cli.options import add_file_options
 from stablefit._cli.summary import Summary
 from stablefit._weighers.storage import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("weigher", metavar="WEIGHER", help="from --save, or a weigher's save()")
-    files.configure(parser)
+    add_file_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -25,8 +26,8 @@ def run(options: argparse.Namespace) -> None:
             "--sample-weight the output is only the factor to multiply those by.",
             stacklevel=1,
         )
-    with files.ranks(options) as team:
-        job = files.Job(options, team, [])
+    with ranks(options) as team:
+        job = Job(options, team, [])
         table = weigher._read_stream(job.reader, options.by, options.sample_weight)
         with team.together():
             weights = weigher._weigh_table(table)

@@ -1,7 +1,8 @@
-"""Types of option."""
+"""Options that several subcommands share."""
 
 import argparse
 from collections.abc import Callable
+from typing import Any
 
 
 def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
@@ -12,3 +13,81 @@ def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"expected a whole number {span}, got {text!r}")
 
     return parse
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> Any:
+    """Add the options for reading and writing, and return the group of those about columns."""
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="CSV, TSV, Parquet, .npy or .mat files, or folders",
+    )
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-o",
+        "--output",
+        required=True,
+        help=".csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
+    )
+    add(
+        "--weight-name", default="weight", metavar="NAME", help="of the new column; default: weight"
+    )
+    add("--weights-only", action="store_true", help="write only the weights and an id column")
+    add("--id", metavar="COLUMN", help="that id column; default: a row number from 0")
+    add("-q", "--quiet", action="store_true", help="show no progress and no summary")
+    columns = parser.add_argument_group("columns")
+    add = columns.add_argument
+    add(
+        "--sample-weight",
+        metavar="COLUMN",
+        help="existing weights; the output is their product with the new",
+    )
+    add(
+        "--by",
+        metavar="COLUMN",
+        help="the treatment for --method balance, or the environment for dvd",
+    )
+    add(
+        "--missing",
+        choices=["error", "drop", "fill"],
+        default="error",
+        help="drop: a weight of 0; fill: the mean, or a level of its own; default: error",
+    )
+    add(
+        "--na",
+        dest="na_values",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="another spelling of a missing value; repeatable",
+    )
+    add(
+        "--keep",
+        dest="keep_values",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a label, such as NA, that is not a missing value; repeatable",
+    )
+    add = parser.add_argument_group("text files (detected by default)").add_argument
+    add(
+        "--delimiter",
+        type=lambda text: {"tab": "\t", "\\t": "\t"}.get(text, text),
+        metavar="CHARACTER",
+    )
+    add("--decimal", choices=[".", ","], metavar="{.|,}")
+    add("--encoding")
+    add("--header", action=argparse.BooleanOptionalAction)
+    add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses a field')
+    add("--skip-rows", type=integer_from(0), metavar="N", help="lines above the header")
+    add("--skip-footer", type=integer_from(0), metavar="N", help="rows to leave out at the end")
+    add = parser.add_argument_group("under torchrun").add_argument
+    add(
+        "--timeout",
+        type=integer_from(1),
+        default=1800,
+        metavar="SECONDS",
+        help="the longest wait for another rank; default: 1800",
+    )
+    return columns

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from stablefit._atomic import atomic_write
-from stablefit._cli import files
-from stablefit._cli.options import integer_from
+from stablefit._cli.job import Job, ranks
+from stablefit._cli.options import add_file_options, integer_from
 from stablefit._cli.summary import Summary
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.base import Weigher
@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tol", type=float)
     add("--seed", type=integer_from(0, 2**32 - 1), default=0, help="default: 0")
     add("--device", help="cpu (default) or cuda")
-    add = files.configure(parser).add_argument
+    add = add_file_options(parser).add_argument
     for name, text in [
         ("columns", "use only these; default: all but identifiers, dates and free text"),
         ("exclude", "leave these out, such as the target"),
@@ -61,8 +61,8 @@ def run(options: argparse.Namespace) -> None:
     for path in options.report:
         if not path.lower().endswith((".json", ".html", ".htm")):
             raise ValueError(f"--report must end in .json or .html; got {path}.")
-    with files.ranks(options) as team:
-        job = files.Job(options, team, [*options.report, options.save])
+    with ranks(options) as team:
+        job = Job(options, team, [*options.report, options.save])
         weigher._fit(job.stream, options.by, options.sample_weight, team)
         summary, report = Summary.of(job.reader, weigher.weights_, options.output), weigher.report()
         with ExitStack() as reports, job.writing(weigher.weights_):

@@ -10,9 +10,10 @@ from stablefit import _native
 from stablefit._estimators.linear import LinearClassifier
 from stablefit._features import halves_map
 from stablefit._rows import Rows
+from stablefit._schema import Table
 from stablefit._solvers.linear import logistic
 from stablefit._solvers.weight_function import Solution, within_limits
-from stablefit._table import Table, learn_table
+from stablefit._table import learn_table
 from stablefit._validation import Array, check_number
 from stablefit._weighers.global_balancer import GlobalBalancer
 from stablefit._weighers.report import Report

@@ -7,8 +7,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._rows import Rows
+from stablefit._schema import Table
 from stablefit._solvers.linear import least_squares, logistic
-from stablefit._table import Table, learn_table
+from stablefit._table import learn_table
 from stablefit._validation import Array, check_number
 from stablefit._weighers.decorrelator import Decorrelator
 from stablefit._weighers.report import Report

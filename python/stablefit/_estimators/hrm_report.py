@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stablefit._display import Displayed, Table
+from stablefit._schema import Schema
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.search import Search
-from stablefit._table import Schema
 from stablefit._validation import Array
 
 

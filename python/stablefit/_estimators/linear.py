@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit._table import Schema, read_table, target_column
+from stablefit._schema import Schema
+from stablefit._table import read_table, target_column
 from stablefit._validation import Array, as_vector, check_finite, label_codes
 
 

@@ -22,7 +22,8 @@ from stablefit._io.options import Options
 from stablefit._io.parts import ArrayPart
 from stablefit._io.roles import Role
 from stablefit._io.source import Place, Source
-from stablefit._table import Category, Schema, warn_of_unknown
+from stablefit._schema import Category, Schema
+from stablefit._table import warn_of_unknown
 from stablefit._validation import Array
 
 MISSING_LEVEL = "(missing)"

@@ -12,7 +12,7 @@ from stablefit._io.options import Options
 from stablefit._io.roles import Chooser, Role
 from stablefit._io.source import Source
 from stablefit._rows import Rows
-from stablefit._table import MAX_COLUMNS, Reading, Schema, Table
+from stablefit._schema import MAX_COLUMNS, Reading, Schema, Table
 from stablefit._team import Team
 from stablefit._validation import Array, check_width
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from stablefit._io.profile import Profile, profiles
 from stablefit._io.source import Source
 from stablefit._io.values import is_text
-from stablefit._table import MAX_COLUMNS
+from stablefit._schema import MAX_COLUMNS
 
 MOST_LEVELS = 100  # of a column that is a category without being asked
 _IDENTIFIER = re.compile(

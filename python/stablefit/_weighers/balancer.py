@@ -6,8 +6,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from stablefit._disk import walk
 from stablefit._rows import Rows
+from stablefit._schema import MAX_COLUMNS, Category, Schema, Table
 from stablefit._solvers.floor import Limits
-from stablefit._table import MAX_COLUMNS, Category, Schema, Table
 from stablefit._validation import (
     Array,
     as_vector,

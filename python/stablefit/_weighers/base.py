@@ -11,10 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit._rows import Rows
+from stablefit._schema import Schema, Table
 from stablefit._solvers.floor import Limits
 from stablefit._solvers.weight_function import Solution
 from stablefit._stream import as_stream
-from stablefit._table import Schema, Table, learn_table, read_table, target_column
+from stablefit._table import learn_table, read_table, target_column
 from stablefit._team import ALONE, Team
 from stablefit._validation import Array, check_number, check_weight_limits
 from stablefit._weighers import storage

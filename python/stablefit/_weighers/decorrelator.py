@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._table import Table
+from stablefit._schema import Table
 from stablefit._validation import Array, check_pair_weights, group_codes, group_labels
 from stablefit._weighers.dual import MappedWeigher
 from stablefit._weighers.survey import Survey

@@ -10,10 +10,10 @@ from sklearn.utils import check_random_state
 from stablefit import _cuda
 from stablefit._features import FeatureMap, FourierMap, mean_weights, standardise
 from stablefit._progress import progress_bar
+from stablefit._schema import MAX_COLUMNS, Table
 from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.floor import Limits, solve
 from stablefit._solvers.weight_function import Solution
-from stablefit._table import MAX_COLUMNS, Table
 from stablefit._validation import Array, check_choice, check_number, check_width
 from stablefit._weighers.base import Weigher
 from stablefit._weighers.report import Report

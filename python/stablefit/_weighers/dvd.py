@@ -8,8 +8,9 @@ from stablefit import _native
 from stablefit._disk import walk
 from stablefit._features import standardise
 from stablefit._rows import Rows
+from stablefit._schema import Table
 from stablefit._solvers.floor import Limits
-from stablefit._table import MAX_ENVIRONMENTS, Table, read_table
+from stablefit._table import MAX_ENVIRONMENTS, read_table
 from stablefit._team import ALONE
 from stablefit._validation import Array, check_number, members
 from stablefit._weighers.dual import MappedWeigher

@@ -3,8 +3,8 @@ from typing import Any
 import numpy as np
 
 from stablefit._features import FeatureMap, halves_map, odds, standardise
+from stablefit._schema import Table
 from stablefit._solvers.dual import Terms
-from stablefit._table import Table
 from stablefit._validation import Array
 from stablefit._weighers.dual import DualWeigher
 from stablefit._weighers.survey import Survey

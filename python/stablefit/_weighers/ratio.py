@@ -12,10 +12,10 @@ from sklearn.utils import check_random_state
 
 from stablefit._features import RankMap, standardise
 from stablefit._progress import progress_bar
+from stablefit._schema import Table
 from stablefit._solvers import ratio
 from stablefit._solvers.floor import Limits
 from stablefit._solvers.weight_function import Solution, WeightFunction, settle
-from stablefit._table import Table
 from stablefit._validation import Array, check_number, check_width
 from stablefit._weighers.base import Weigher
 from stablefit._weighers.report import Report

@@ -1,6 +1,6 @@
 from typing import Any
 
-from stablefit._table import Table
+from stablefit._schema import Table
 from stablefit._validation import Array, group_codes, group_labels
 from stablefit._weighers.ratio import RatioWeigher
 from stablefit._weighers.survey import Survey

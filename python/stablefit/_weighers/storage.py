@@ -6,9 +6,9 @@ from typing import Any
 
 from stablefit import _archive
 from stablefit._features import AffineMap, FourierMap, RankMap
+from stablefit._schema import Category, Reading, Schema
 from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
-from stablefit._table import Category, Reading, Schema
 from stablefit._weighers.report import Report
 
 _FORMAT, _VERSION = "stablefit.weigher", 1

@@ -8,8 +8,8 @@ from scipy.sparse.csgraph import connected_components
 from stablefit._disk import walk
 from stablefit._features import rough_maps, standardise
 from stablefit._rows import Rows
+from stablefit._schema import Schema
 from stablefit._solvers.weight_function import Solution
-from stablefit._table import Schema
 from stablefit._validation import Array
 from stablefit._weighers.report import Report
 

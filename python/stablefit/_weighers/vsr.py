@@ -4,9 +4,10 @@ from typing import Any
 import numpy as np
 
 from stablefit._rows import Rows
+from stablefit._schema import Schema, Table
 from stablefit._solvers.floor import Limits
 from stablefit._solvers.vae import fit_encoder
-from stablefit._table import Schema, Table, target_column
+from stablefit._table import target_column
 from stablefit._validation import Array, as_floats, check_finite, check_number
 from stablefit._weighers.ratio import RatioWeigher
 from stablefit._weighers.survey import Survey
