@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from dwr import king_county
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from tasks import king_county
 
 import stablefit as sf
 from stablefit.datasets import make_anticausal, make_mixed_selection_bias

@@ -61,7 +61,7 @@ def errors(name, model, train, test, metric):
     if name == "HRM" and X.shape[1] > 256:
         return np.nan, np.nan
     others = [X[environments == label] for label in np.unique(environments)]
-    model = clone(model).fit(*train, **({"weigher__environments": others} if name == "DVD" else {}))
+    model = clone(model).fit(*train, **({"environments": others} if name == "DVD" else {}))
     result = sf.metrics.environment_errors(y, model.predict(X), environments, metric=metric)
     return result.mean, result.worst
 

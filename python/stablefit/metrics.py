@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn import config_context
+from sklearn.base import is_classifier
 from sklearn.metrics import (
-    make_scorer,
     mean_absolute_error,
     mean_squared_error,
     root_mean_squared_error,
     zero_one_loss,
 )
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from stablefit._validation import as_floats, check_choice, check_finite, label_codes, members
 
@@ -92,7 +92,7 @@ def environment_errors(
     )
 
 
-def worst_environment_scorer(metric: str | Callable[[Any, Any], float] = "rmse") -> Any:
+def worst_environment_scorer(metric: str | Callable[[Any, Any], float] | None = None) -> Any:
     """A scorer for scikit-learn's searches: minus the error in the worst held-out environment.
 
     It needs metadata routing, and ``environments=`` in the search's ``fit``::
@@ -103,23 +103,31 @@ def worst_environment_scorer(metric: str | Callable[[Any, Any], float] = "rmse")
 
     Parameters
     ----------
-    metric : str or callable, default="rmse"
-        As for `environment_errors`.
+    metric : str or callable, optional
+        As for `environment_errors`. By default the RMSE, or the error rate for a classifier.
     """
-    if not callable(metric):
+    if metric is not None and not callable(metric):
         check_choice(metric, "metric", _METRICS)
-    scorer = make_scorer(_worst_error, greater_is_better=False, metric=metric)
-    with config_context(enable_metadata_routing=True):
-        return scorer.set_score_request(environments=True)
+    return _WorstEnvironment(metric)
 
 
-def _worst_error(y_true: Any, y_pred: Any, *, metric: Any, environments: Any = None) -> float:
-    if environments is None:
-        raise ValueError(
-            "No environments were given. Call sklearn.set_config(enable_metadata_routing=True), "
-            "and pass environments= to the search's fit."
-        )
-    return environment_errors(y_true, y_pred, environments, metric=metric).worst
+@dataclass(frozen=True)
+class _WorstEnvironment:
+    metric: Any
+
+    def __call__(self, estimator: Any, X: Any, y: Any, environments: Any = None) -> float:
+        if environments is None:
+            raise ValueError(
+                "No environments were given. Call sklearn.set_config(enable_metadata_routing=True),"
+                " and pass environments= to the search's fit."
+            )
+        metric = self.metric or ("error_rate" if is_classifier(estimator) else "rmse")
+        return -environment_errors(y, estimator.predict(X), environments, metric=metric).worst
+
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner="worst_environment_scorer")
+        request.score.add_request(param="environments", alias=True)
+        return request
 
 
 def non_iid_index(

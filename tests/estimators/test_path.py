@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn import config_context
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -47,6 +47,16 @@ def test_a_search_scores_only_the_environments_that_it_holds_out():
     assert_close(-search.cv_results_["mean_test_score"], expected, 1e-9)
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         scorer(model.fit(X, y), X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_search_hands_environments_to_dvd_and_scores_labels():
+    model = sf.Reweighted(LogisticRegression(), sf.DVD())
+    scorer = sf.metrics.worst_environment_scorer()
+    search = GridSearchCV(model, sf.ess_grid(model, [0.5]), cv=2, scoring=scorer)
+    with config_context(enable_metadata_routing=True):
+        search.fit(X, np.where(y > 0, "hi", "lo"), environments=np.arange(1000) % 3)
+    assert -0.3 < search.best_score_ < 0
 
 
 def test_the_grid_finds_a_nested_floor():

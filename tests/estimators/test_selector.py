@@ -52,6 +52,23 @@ def test_frames_classes_and_awkward_columns():
         assert sf.StableSelector().fit(frame, target).get_feature_names_out().tolist() == expected
 
 
+def test_categories_reach_the_next_step():
+    X, site = correlated(1000, 3), np.arange(1000) % 4
+    frame = pd.DataFrame(X).add_prefix("x").assign(site=pd.Categorical(site), flag=X[:, 2] > 0)
+    y = X[:, 0] + 5 * (site == 1) + 0.1 * np.sin(np.arange(1000))
+    assert (
+        make_pipeline(sf.StableSelector(), sf.DWRRegressor()).fit(frame, y).score(frame, y) > 0.99
+    )
+
+
+def test_noise_is_not_kept_for_being_rare():
+    X, noise = correlated(1000, 2), np.random.default_rng(1).standard_normal(1000)
+    flags = np.column_stack([X, np.eye(1000)[:, :10]])
+    assert sf.StableSelector().fit(flags, X.sum(axis=1) + noise).support_.sum() == 2
+    with pytest.warns(UserWarning, match="No column has a significant effect"):
+        assert sf.StableSelector().fit(flags, noise).support_.sum() == 1
+
+
 def test_too_few_rows_keep_everything_and_say_so():
     with pytest.warns(UserWarning, match="keeps every column"):
         assert sf.StableSelector().fit(correlated(20, 30), np.arange(20.5)[:20]).support_.all()

@@ -14,7 +14,9 @@ import stablefit as sf
 from support import assert_close, uneven_weights
 
 
-@pytest.mark.filterwarnings("ignore:DVD was given no", "ignore:StableSelector keeps")
+@pytest.mark.filterwarnings(
+    "ignore:DVD was given no", "ignore:StableSelector keeps", "ignore:No column has a"
+)
 @parametrize_with_checks(
     [
         sf.Decorrelator(),

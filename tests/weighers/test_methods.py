@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -91,7 +92,7 @@ def test_srdo_on_a_table_of_four_cells():
 def test_dvd_parts_only_the_unstable_column():
     X, y = sf.datasets.make_selection_bias(random_state=0)
     others = [sf.datasets.make_selection_bias(r=r, random_state=1)[0] for r in (-2, 1.3)]
-    model = sf.Reweighted(LinearRegression(), sf.DVD()).fit(X, y, weigher__environments=others)
+    model = sf.Reweighted(LinearRegression(), sf.DVD()).fit(X, y, environments=others)
     assert model.weigher_.clusters_.tolist() == [0] * 9 + [1]
     assert worst_error(model) < 0.93 * worst_error(LinearRegression().fit(X, y))
     pooled = sf.DVD().fit(np.vstack([X, *others]), environments=np.repeat(list("abc"), 2000))
@@ -116,6 +117,19 @@ def test_vsr_removes_confounding_from_a_bundle():
         weigher.weigh(X, treatments[:, :3])
     with pytest.raises(ValueError, match="0 or 1, but is 2 in column"):
         sf.VSR().fit(X, 2 * treatments)
+
+
+def test_vsr_with_a_rare_covariate_and_named_treatments():
+    X, treatments, _ = sf.datasets.make_bundle_treatments(1000, random_state=0)
+    rare, named = (
+        np.column_stack([X, np.arange(1000) < 1]),
+        pd.DataFrame(treatments).add_prefix("t"),
+    )
+    weigher = sf.VSR().fit(rare, named)
+    assert weigher.weights_[0] < 5 and weigher.weights_[1:].std() > 0.5
+    assert weigher.report().names[0] == "t0"
+    with pytest.raises(ValueError, match="in that order"):
+        weigher.weigh(rare, named.iloc[:, ::-1])
 
 
 def test_gradients_match_finite_differences():

@@ -65,6 +65,10 @@ def run(options: argparse.Namespace) -> None:
         job = Job(options, team, [*options.report, options.save])
         weigher._fit(job.stream, options.by, options.sample_weight, team)
         summary, report = Summary.of(job.reader, weigher.weights_, options.output), weigher.report()
+        for name, cluster in zip(
+            weigher._schema.columns, getattr(weigher, "clusters_", ()), strict=False
+        ):
+            summary.roles[name] += f", in cluster {cluster}"
         with ExitStack() as reports, job.writing(weigher.weights_):
             for path in options.report if team.rank == 0 else []:
                 as_json = path.lower().endswith(".json")

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit import _native
 from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
+from stablefit._estimators.selecting import Selecting
 from stablefit._rows import Rows
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, MixturePass
@@ -28,7 +28,7 @@ _OUTLIER = 10  # in root-mean-square residuals of least squares
 _LEAST_VALUES = 12  # a mixture of normals says nothing about a column with fewer
 
 
-class _HRM(SelectorMixin, LinearModel):
+class _HRM(Selecting, LinearModel):
     _read_target: Callable[..., Array]
     _fit_model: Callable[..., tuple[Array, Any]]
     _target_columns: Callable[..., Array]
@@ -102,10 +102,6 @@ class _HRM(SelectorMixin, LinearModel):
         """The environments, and the evidence and cost behind each column's fate."""
         check_is_fitted(self, "support_")
         return self._report
-
-    def _get_support_mask(self) -> Array:
-        check_is_fitted(self, "support_")
-        return self.support_
 
 
 def _usual_rows(rows: Rows, n_targets: int) -> Array | None:

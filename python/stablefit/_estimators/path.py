@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
 
 from stablefit._solvers.floor import warm_starts
 from stablefit._validation import Array, check_number
 from stablefit.metrics import environment_errors
 
 _FLOORS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+
+
+def last_step(model: Any) -> Any:
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
 def ess_grid(estimator: Any, min_ess: Sequence[float] = _FLOORS) -> dict[str, list[float]]:
@@ -59,7 +64,7 @@ class ESSPath:
     @property
     def coef(self) -> Array:
         """The linear models' coefficients, with the floors along the first axis."""
-        models = [getattr(model, "estimator_", model) for model in self.estimators]
+        models = [last_step(getattr(m, "estimator_", m)) for m in map(last_step, self.estimators)]
         if not hasattr(models[0], "coef_"):
             raise AttributeError(f"{type(models[0]).__name__} has no coefficients.")
         return np.array([model.coef_ for model in models])

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from inspect import signature
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from stablefit._validation import Array
 from stablefit._weighers.decorrelator import Decorrelator
@@ -40,24 +40,39 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
         The estimator's, if it is a classifier.
     """
 
+    __metadata_request__fit: ClassVar = {"environments": True}
+
     def __init__(self, estimator: Any, weigher: Any = None) -> None:
         self.estimator = estimator
         self.weigher = weigher
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        environments: Any = None,
+        **fit_params: Any,
+    ) -> Self:
         """Fit the weigher, then the estimator, which also receives `fit_params`.
 
-        Those named ``weigher__...``, such as ``weigher__environments``, go to the weigher.
+        `environments` goes to whichever of the two takes it, such as `DVD`.
         """
         keyword = _weight_keyword(self.estimator)
         if keyword in fit_params:
             raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
-        names = [name for name in fit_params if name.startswith("weigher__")]
-        own = {name.removeprefix("weigher__"): fit_params.pop(name) for name in names}
+        own, its = (
+            {"environments": environments}
+            if environments is not None and has_fit_parameter(part, "environments")
+            else {}
+            for part in (weigher, self.estimator)
+        )
         weights = weigher.fit(X, y, sample_weight=sample_weight, **own).weights_
         combined = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))
-        self.estimator_ = clone(self.estimator).fit(X, y, **{keyword: combined}, **fit_params)
+        self.estimator_ = clone(self.estimator).fit(
+            X, y, **{keyword: combined}, **its, **fit_params
+        )
         self.weigher_, self.weights_ = weigher, weights
         return self
 

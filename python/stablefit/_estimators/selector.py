@@ -3,9 +3,8 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils.validation import check_is_fitted
 
+from stablefit._estimators.selecting import Selecting
 from stablefit._rows import Rows
 from stablefit._solvers.linear import standardised_table
 from stablefit._solvers.selection import Selection
@@ -24,10 +23,11 @@ _MAX_CLASSES = 256
 _ROWS_PER_COLUMN = 5
 
 
-class StableSelector(SelectorMixin, BaseEstimator):
+class StableSelector(Selecting, BaseEstimator):
     """Keeps the columns whose effect on the target survives reweighting.
 
-    Put it in a Pipeline before a model, which is then fitted without weights.
+    Put it in a Pipeline before a model, which is then fitted without weights. A `sample_weight` of
+    whole numbers counts rows, so divide rounded survey weights by their mean.
 
     Parameters
     ----------
@@ -113,10 +113,6 @@ class StableSelector(SelectorMixin, BaseEstimator):
         values = as_vector(column, len(column), "y")
         check_finite(values, name="y")
         return values[:, None], False
-
-    def _get_support_mask(self) -> Array:
-        check_is_fitted(self, "support_")
-        return self.support_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -128,7 +128,9 @@ class Reader:
         chooser = Chooser(self.source, asked, self.all_types, self._decimals)
         reasons = dict.fromkeys(excluded, "excluded")
         reasons |= {
-            name: use for name, use in [(target, "y"), (weight, "existing weights")] if name
+            name: use
+            for name, use in [(target, self._options.name("y")), (weight, "existing weights")]
+            if name
         }
         roles = {name: chooser.role(name) for name in self.source.names}
         self.roles = {n: replace(r, reason=reasons.get(n, r.reason)) for n, r in roles.items()}

@@ -6,6 +6,7 @@ shrinks, and the columns that it is correlated with take up the loss. Weights th
 do not change the law of y given X, so a coefficient that is right stays put.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,17 +75,25 @@ class Selection:
 
     def _significant(self, kept: Array) -> Array:
         """Drop the weaker half of the insignificant sources, until none is left. One stays."""
-        while len(present := np.unique(self.sources[kept])) > 1:
+        while True:
+            present = np.unique(self.sources[kept])
             fit, strength = self._fit(kept), np.zeros(self.sources[-1] + 1)
             variance = np.square(fit.leverage).T @ (np.square(fit.residuals) * self.counts[:, None])
+            # The sandwich alone would trust a rare level, whose few residuals are fitted away.
+            usual = self.counts @ np.square(fit.residuals) / self.counts.sum()
+            variance = np.maximum(variance, np.outer(self.counts @ np.square(fit.leverage), usual))
             z = np.abs(fit.coef) / np.sqrt(variance + 1e-18)
             np.maximum.at(strength, self.sources[kept], z.max(axis=1))
             order = present[np.argsort(strength[present], kind="stable")]
             weak = order[strength[order] < self.threshold]
             if len(weak) == 0:
-                break
+                return kept
+            if len(present) == 1:
+                warnings.warn(
+                    "No column has a significant effect. The strongest is kept.", stacklevel=4
+                )
+                return kept
             kept = kept & ~np.isin(self.sources, weak[: (len(weak) + 1) // 2])
-        return kept
 
     def _focus(self, columns: Array) -> Array:
         """Weights exp(−γ · the squared distance from the mean), with γ set by the ESS."""

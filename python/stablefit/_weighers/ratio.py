@@ -22,6 +22,7 @@ from stablefit._weighers.report import Report
 from stablefit._weighers.survey import Survey
 
 _MAX_COLUMNS = 1024
+_MOST_FACTOR = 4.0  # an even binary column's. A rare level's own would make it a far outlier.
 
 
 class RatioWeigher(Weigher):
@@ -62,6 +63,7 @@ class RatioWeigher(Weigher):
         check_width(len(names), _MAX_COLUMNS)
         mean, factor, correlation = standardise(rows.moments(survey.ranks), names)
         pairs = survey.target((groups != groups[:, None]).astype(np.float64), correlation)
+        factor = np.minimum(factor, _MOST_FACTOR)
         ranks, width = survey.ranks.standardised(mean, factor), len(table.schema.sources)
         features = RankMap(ranks.knots[-width:], ranks.values[-width:])
         fitted = None

@@ -96,7 +96,9 @@ class Report(Displayed):
             return [*lines, "There was no pair of columns to decorrelate."]
         varying = len(self.names) - len(self.constant)
         if self._targeted.sum() < varying * (varying - 1):
-            lines.append("Pairs inside a group or a category are left out of the correlations.")
+            lines.append(
+                "Pairs inside a group, a category or a cluster are left out of the correlations."
+            )
         before, after = self._sizes()
         if self._fourier is not None:
             lines.append(

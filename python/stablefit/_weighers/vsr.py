@@ -1,5 +1,5 @@
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from stablefit._schema import Schema, Table
 from stablefit._solvers.floor import Limits
 from stablefit._solvers.vae import fit_encoder
 from stablefit._table import target_column
+from stablefit._team import Team
 from stablefit._validation import Array, as_floats, check_finite, check_number
 from stablefit._weighers.ratio import RatioWeigher
 from stablefit._weighers.survey import Survey
@@ -36,6 +37,7 @@ class VSR(RatioWeigher):
         As for `Decorrelator`.
     """
 
+    _FITTED = (*RatioWeigher._FITTED, "_treatments")
     _y_holds = "treatments"
 
     def __init__(
@@ -63,11 +65,20 @@ class VSR(RatioWeigher):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _fit(self, X: Any, y: Any, sample_weight: Any, team: Team) -> Self:
+        self._treatments = _names(y)
+        return super()._fit(X, y, sample_weight, team)
+
     def _check_options(self) -> Limits:
         check_number(self.n_latent, "n_latent", 1, 256, integer=True)
         return super()._check_options()
 
     def _read_y(self, y: Any, n_rows: int) -> Array:
+        names = _names(y)
+        if names and self._treatments and names != self._treatments:
+            raise ValueError(
+                f"y must have the columns {self._treatments}, in that order; got {names}."
+            )
         bundles = as_floats(target_column(self, y, n_rows) if y is None else y, "y")
         bundles = bundles[:, None] if bundles.ndim == 1 else bundles
         if bundles.ndim != 2 or len(bundles) != n_rows or bundles.shape[1] == 0:
@@ -86,7 +97,7 @@ class VSR(RatioWeigher):
         raise ValueError(_NO_STREAMS)
 
     def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
-        names = [f"treatment {j}" for j in range(table.target.shape[1])]
+        names = self._treatments or [f"treatment {j}" for j in range(table.target.shape[1])]
         columns, categories = table.schema.columns, table.schema.categories
         return _beside(table), Schema([*names, *columns], [*[None] * len(names), *categories])
 
@@ -101,6 +112,10 @@ class VSR(RatioWeigher):
 
     def _encoder(self, bundles: Array, shares: Array, limits: Limits, rng: Any) -> tuple[Any, bool]:
         return fit_encoder(bundles.astype(np.float64), shares, self.n_latent, limits, rng)
+
+
+def _names(y: Any) -> list[str]:
+    return [str(name) for name in getattr(y, "columns", ())]
 
 
 def _beside(table: Table) -> Rows:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._estimators.path import ESSPath
+from stablefit._estimators.path import ESSPath, last_step
 from stablefit.metrics import EnvironmentErrors
 from stablefit.plot._style import BEFORE, label, panel
 
@@ -31,7 +31,10 @@ def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Any:
         values = [result.errors.get(name, np.nan) for name in environments]
         lines += axes.plot(values, marker=marker, linewidth=1)
     names = [label(name) for name in environments]
-    axes.set_xticks(range(len(names)), names, rotation=90 * (len("".join(names)) > 60))
+    step = 1 + len(names) // 35
+    axes.set_xticks(
+        range(0, len(names), step), names[::step], rotation=90 * (len("".join(names)) > 60)
+    )
     axes.set(xlabel="environment", ylabel="error")
     figure.legend(lines, list(map(label, errors)), loc="outside right upper", frameon=False)
     return figure
@@ -50,7 +53,7 @@ def coefficient_path(path: ESSPath, *, output: int = 0) -> Any:
     """
     if not (isinstance(path, ESSPath) and hasattr(path, "coef")):
         raise ValueError("path must be the result of ess_path for a linear model.")
-    weigher = getattr(path.estimators[0], "weigher_", path.estimators[0])
+    weigher = last_step(path.estimators[0])
     report, coef = weigher.report(), path.coef.reshape(len(path.min_ess), -1, path.coef.shape[-1])
     if output not in range(coef.shape[1]):
         raise ValueError(f"output must be from 0 to {coef.shape[1] - 1}; got {output!r}.")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot
 
+from stablefit._estimators.path import last_step
 from stablefit._validation import check_number, check_weights
 from stablefit._weighers.report import Report
 from stablefit.plot._style import AFTER, BEFORE, label, panel
@@ -14,6 +15,8 @@ _MOST_NAMES = 40
 
 def correlations(weigher: Any) -> Any:
     """The correlation matrix before and after weighting, side by side.
+
+    Pairs that the weigher was not asked to part are grey.
 
     Parameters
     ----------
@@ -28,7 +31,7 @@ def correlations(weigher: Any) -> Any:
     matrices = {"Before": report.correlation_before, "After": report.correlation_after}
     for heat, (title, matrix) in zip(axes, matrices.items(), strict=True):
         image = heat.imshow(
-            np.ma.array(matrix, mask=np.eye(count, dtype=bool)),
+            np.ma.array(matrix, mask=~report._targeted),
             cmap="RdBu_r",
             vmin=-1,
             vmax=1,
@@ -78,6 +81,7 @@ def weights(weigher: Any) -> Any:
     ----------
     weigher : fitted weigher or reweighted model, or an array of weights
     """
+    weigher = last_step(weigher)
     given = getattr(weigher, "weights_", weigher)
     if np.ndim(given) != 1 or len(given) == 0:
         raise ValueError("weigher must have weights_, or be a vector of weights.")
@@ -94,6 +98,7 @@ def weights(weigher: Any) -> Any:
 
 
 def _report(weigher: Any) -> Report:
+    weigher = last_step(weigher)
     report = weigher.report() if hasattr(weigher, "report") else weigher
     if not isinstance(report, Report):
         raise ValueError(f"Expected a fitted weigher or its report; got {type(weigher).__name__}.")

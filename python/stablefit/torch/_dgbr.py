@@ -13,9 +13,10 @@ from stablefit._estimators.linear import read_classes
 from stablefit._features import halves_map
 from stablefit._progress import progress_bar
 from stablefit._rows import Rows
-from stablefit._solvers.weight_function import within_limits
+from stablefit._solvers.weight_function import Solution, WeightFunction, within_limits
 from stablefit._table import learn_table, read_table
 from stablefit._validation import Array, check_number, check_weight_limits
+from stablefit._weighers.report import Report
 from stablefit._weighers.survey import Survey
 from stablefit.torch._modes import seeded
 
@@ -98,9 +99,17 @@ class DGBR(ClassifierMixin, BaseEstimator):
         treated = _native.features(rows.X, halves_map(survey.sample)).round()
         seed = int(check_random_state(self.random_state).randint(2**31))
         with seeded(torch.device("cpu"), seed), torch.enable_grad():
-            self._train(rows, torch.from_numpy(treated), torch.from_numpy(codes))
-        self.n_iter_ = self.max_iter
+            function = self._train(rows, torch.from_numpy(treated), torch.from_numpy(codes))
+        self.n_iter_, sources = self.max_iter, self._schema.sources
+        survey.target((sources != sources[:, None]).astype(np.float64))
+        solution = Solution(function, self.weights_, self.ess_, self.n_iter_, converged=True)
+        self._report = survey.report(type(self).__name__, solution)
         return self
+
+    def report(self) -> Report:
+        """What the weights did to the training rows."""
+        check_is_fitted(self, "weights_")
+        return self._report
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities, in the order of ``classes_``."""
@@ -118,7 +127,7 @@ class DGBR(ClassifierMixin, BaseEstimator):
         standard = _native.features(matrix.astype(np.float64, copy=False), self._scaler)
         return torch.from_numpy(standard).nan_to_num().clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
 
-    def _train(self, rows: Rows, treated: Tensor, classes: Tensor) -> None:
+    def _train(self, rows: Rows, treated: Tensor, classes: Tensor) -> WeightFunction:
         x, (n, p) = self._inputs(rows.X), rows.X.shape
         self.encoder_ = _network(p, self.n_hidden, self.n_code)
         self.decoder_ = _network(self.n_code, self.n_hidden, p)
@@ -154,7 +163,8 @@ class DGBR(ClassifierMixin, BaseEstimator):
                 size = float(shares @ pull**2) ** 0.5
             step = _WEIGHT_RATE * np.asarray(pull) / max(size, 1e-2)
             scores = (self.weights_ - step).clip(low, high)
-            _, self.weights_, self.ess_ = within_limits(scores, rows, low, high, spread)
+            function, self.weights_, self.ess_ = within_limits(scores, rows, low, high, spread)
+        return function
 
 
 def imbalance_gradient(treated: Tensor, code: Tensor, mass: Tensor) -> Tensor:
