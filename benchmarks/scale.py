@@ -58,14 +58,14 @@ def best_times(calls, rounds):
     return best
 
 
-def main(folder, sizes):
+def main(folder, sizes, repeats):
     print("| rows | options | seconds | peak MB |\n|---|---|---|---|")
     for n_rows in sizes:
         source = folder / f"{n_rows}.parquet"
         write_parquet(source, n_rows)
         for name in ("out.npy", "out.parquet"):
             os.sync()
-            runs = [command("reweight", source, "-q", "-o", folder / name) for _ in range(3)]
+            runs = [command("reweight", source, "-q", "-o", folder / name) for _ in range(repeats)]
             seconds, megabytes = np.median(runs, axis=0)
             print(f"| {n_rows:,} | `-o {name}` | {seconds:.1f} | {megabytes:.0f} |", flush=True)
             (folder / name).unlink()
@@ -94,6 +94,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[5_000_000, 50_000_000])
+    parser.add_argument("--repeats", type=int, default=1, help="of each command")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
-        main(Path(scratch), options.rows)
+        main(Path(scratch), options.rows, options.repeats)

@@ -1,15 +1,12 @@
 """HRM beside its baselines, and how often it succeeds, on seeds that chose no default.
 
-python benchmarks/accuracy/hrm.py [--data FOLDER]
+python benchmarks/accuracy/hrm.py
 """
 
-import argparse
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from tasks import king_county
 
 import stablefit as sf
 from stablefit.datasets import make_anticausal, make_mixed_selection_bias
@@ -138,9 +135,6 @@ IID = [
 ]
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="holds king_county/kc_house_data.csv")
-    folder = parser.parse_args().data
     published_table()
     print("\n| task | latent environments | given environments |\n|---|---|---|")
     for task in SHIFTED:
@@ -154,12 +148,3 @@ if __name__ == "__main__":
     for noise in (0.3, 1, 2):
         means = np.mean([worst_accuracy(seed, noise) for seed in SEEDS], axis=0)
         print("| {} | {:.1%} | {:.1%} | {:.1%} |".format(noise, *means))
-    if folder:
-        print("\n| King County | columns dropped | mean RMSE over OLS's |\n|---|---|---|")
-        for name, transform in [("price", np.asarray), ("log price", np.log)]:
-            (X, y), (X_test, *rest) = next(king_county(folder, transform))
-            models = [
-                model.fit(X.to_numpy(), y) for model in (sf.HRMRegressor(), LinearRegression())
-            ]
-            ours, plain = (errors(model, (X_test.to_numpy(), *rest)).mean for model in models)
-            print(f"| {name} | {sum(~models[0].support_)} of {X.shape[1]} | {ours / plain:.2f} |")
