@@ -1,24 +1,24 @@
-"""Markdown tables of the medians over several runs of `stablefit bench --json`.
+"""Markdown tables of the medians over one or more runs of `stablefit bench --json`.
 
-python benchmarks/summarise.py run1.json run2.json run3.json
+python benchmarks/summarise.py [--closest] run1.json run2.json run3.json
 """
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 import pandas as pd
 
 
-def spread(values):
-    return f"{values.median():.2f} ({values.min():.2f}-{values.max():.2f})"
+def show(title, rows):
+    table = pd.DataFrame(rows).fillna("")
+    print(f"{title}\n\n| {' | '.join(table)} |\n{'|---' * table.shape[1]}|")
+    print("".join(f"| {' | '.join(cells)} |\n" for cells in table.to_numpy()))
 
 
 def row(case, with_threads):
     first = case.iloc[0]
-    cells = {"shape": f"{first['rows']:,} × {first['columns']:,}"}
-    if with_threads:
-        cells["threads"] = str(first["threads"])
+    cells = {"shape": first["shape"]} | ({"threads": str(first["threads"])} if with_threads else {})
     for name, runs in case.groupby("contender", sort=False):
         memory = f"{runs['peak_bytes'].median() / 1e6:.0f} MB"
         if name != "stablefit":
@@ -27,20 +27,33 @@ def row(case, with_threads):
         cells[name] = f"{1e3 * runs['seconds'].median():,.1f} ms, {memory}"
         if runs["gflops"].notna().all():
             cells["GFLOP/s"] = f"{runs['gflops'].median():.0f}"
-        if with_threads:
-            cells["gain from threads"] = spread(runs["gain"]) if first["threads"] > 1 else ""
+            cells["of GEMM"] = f"{runs['gemm_share'].median():.0%}"
+            cells["of RAM"] = f"{runs['bandwidth_share'].median():.0%}"
     return cells
 
 
+def closest(case):
+    """For each precision and layout, the ratio to the fastest peer at each thread count."""
+    peers = case[case["contender"] != "stablefit"]
+    ratios = peers.groupby(["dtype", "order", "threads", "contender"])["ratio"].median()
+    cells = {"shape": case.iloc[0]["shape"]}
+    for key, part in ratios.groupby(["dtype", "order"]):
+        cells[" ".join(key)] = " / ".join(f"{v:.2f}" for v in part.groupby("threads").min())
+    return cells | {"closest peer": ratios.idxmin()[-1]}
+
+
 if __name__ == "__main__":
-    records = pd.concat(
-        pd.DataFrame(json.loads(Path(path).read_text())["results"]).assign(run=path)
-        for path in sys.argv[1:]
-    ).reset_index()
-    same = ["run", "benchmark", "rows", "columns", "dtype", "order", "contender"]
-    records["gain"] = records.groupby(same)["seconds"].transform("first") / records["seconds"]
-    for key, table in records.groupby(["benchmark", "dtype", "order"], sort=False):
-        cases = table.groupby(["rows", "columns", "threads"], sort=False)
-        rows = [row(case, table["threads"].nunique() > 1) for _, case in cases]
-        print(f"{' '.join(key)}\n\n| {' | '.join(rows[0])} |\n{'|---' * len(rows[0])}|")
-        print("".join(f"| {' | '.join(cells.values())} |\n" for cells in rows))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("--closest", action="store_true", help="only the ratios to the best peer")
+    options = parser.parse_args()
+    records = pd.DataFrame([r for p in options.runs for r in json.loads(p.read_text())["results"]])
+    records["shape"] = [f"{n:,} × {p:,}" for n, p in records[["rows", "columns"]].to_numpy()]
+    keys = ["benchmark"] if options.closest else ["benchmark", "dtype", "order"]
+    for key, table in records.groupby(keys, sort=False):
+        if options.closest:
+            rows = [closest(case) for _, case in table.groupby("shape", sort=False)]
+        else:
+            cases = table.groupby(["shape", "threads"], sort=False)
+            rows = [row(case, table["threads"].nunique() > 1) for _, case in cases]
+        show(" ".join(key), rows)

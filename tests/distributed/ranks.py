@@ -33,7 +33,7 @@ def fits():
         "rff": (rff, X[:40_000], None, None),
         "frame": (sf.Decorrelator(**TIGHT), frame, None, base),
         "wide": (sf.Decorrelator(**TIGHT), correlated(200, 40), None, None),
-        "global": (sf.GlobalBalancer(**TIGHT), X, None, base),
+        "halves": (sf.GlobalBalancer(**TIGHT), X, None, base),
         "srdo": (sf.SRDO(), X[:3000], None, None),
         "balancer": (sf.ConfounderBalancer(**TIGHT), X, arms, None),
     }
