@@ -76,7 +76,7 @@ MORE_SHAPES = [
 
 BENCHMARKS = {
     "loss": Benchmark(
-        "decorrelation_loss_and_grad (GFLOP/s counts 2np², or n²p if p > n)",
+        "decorrelation_loss_and_grad (GFLOP/s counts 2np², or n²p if p ≥ n)",
         _HEADLINE,
         [
             Contender(OURS, lambda X, w: partial(kernels.decorrelation_loss_and_grad, X, w)),
@@ -86,7 +86,7 @@ BENCHMARKS = {
             Contender("numpy, wide form", peers.wide_numpy, wide_only=True),
             Contender("blocked BLAS", peers.blocked_blas),
         ],
-        flops=lambda n, p: 2.0 * n * p * p if p <= n else 1.0 * n * n * p,
+        flops=lambda n, p: 2.0 * n * p * p if p < n else 1.0 * n * n * p,
         passes=2,
     ),
     "cov": Benchmark(
