@@ -65,6 +65,6 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_native NO_EXTRAS csrc/bindings/module.cpp)
 target_link_libraries(_native PRIVATE stablefit_cpu)
-install(TARGETS _native DESTINATION stablefit)
+install(TARGETS _native DESTINATION stablefit/_backend)
 
 include(cmake/cuda.cmake)

@@ -6,7 +6,7 @@ function(add_cuda_module name kernels)
   pybind11_add_module(${name} NO_EXTRAS csrc/bindings/cuda.cpp)
   target_compile_definitions(${name} PRIVATE STABLEFIT_MODULE=${name})
   target_link_libraries(${name} PRIVATE ${kernels} Threads::Threads)
-  install(TARGETS ${name} DESTINATION stablefit/_cuda)
+  install(TARGETS ${name} DESTINATION stablefit/_backend/cuda)
 endfunction()
 
 string(TOUPPER "${STABLEFIT_CUDA}" wanted)

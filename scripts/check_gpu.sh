@@ -28,7 +28,7 @@ tests=("$python" -m pytest -q tests/pytorch/test_cuda.py)
 step "GPU tests" 60 "${tests[@]}" -k gpu
 if command -v compute-sanitizer >/dev/null; then
   # The self-check launches every kernel. Without torch's cache, each tensor is its own allocation.
-  check='import torch; from stablefit._cuda import _kernels, launch, select
+  check='import torch; from stablefit._backend.cuda import _kernels, launch, select
 select.self_check(launch.Kernels(_kernels), torch.device("cuda", 0))'
   for tool in memcheck racecheck synccheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "compute-sanitizer $tool" 40 compute-sanitizer \

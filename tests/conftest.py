@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from stablefit import _native
+from stablefit._backend import _native
 
 pytest.register_assert_rewrite("support")
 

@@ -1,6 +1,9 @@
 """What needs a process of its own: imports, the environment, forks and signals."""
 
+import ast
 import os
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +41,30 @@ info = sf.build_info()
 print(info["simd"] == info["simd_available"][-1], {"torch", "matplotlib"} & set(sys.modules))
 """
     assert run_python(code, STABLEFIT_SIMD="").stdout == "True set()\n"
+
+
+@pytest.mark.parametrize(
+    "code", ["import stablefit.kernels", "from stablefit._cli import main; main(['--help'])"]
+)
+def test_the_kernels_and_the_help_need_numpy_alone(code):
+    result = run_python(f"""
+import atexit, sys, numpy
+before = set(sys.modules)
+def loaded():
+    names = {{name.partition(".")[0] for name in set(sys.modules) - before}}
+    print(sorted(names - sys.stdlib_module_names - {{"numpy"}}), file=sys.stderr)
+atexit.register(loaded)
+{code}
+""")
+    assert result.stderr == "['stablefit']\n"
+
+
+def test_type_checkers_see_every_lazy_name():
+    stub = ast.parse(Path(sf.__file__).with_suffix(".pyi").read_text("utf-8"))
+    homes = {node.names[0].asname: node.module for node in stub.body}
+    assert set(homes) == {*sf.__all__, "distributed", "plot", "torch"}
+    for name in sf.__all__:
+        assert getattr(import_module(homes[name]), name) is getattr(sf, name)
 
 
 @pytest.mark.parametrize("path", sf.build_info()["simd_available"])

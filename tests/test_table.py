@@ -72,8 +72,9 @@ def test_bad_columns_are_named(frame, values, message):
 def test_new_rows_must_match_the_training_columns(frame):
     data = columns()
     weigher = sf.Decorrelator().fit(frame(data))
-    with pytest.raises(ValueError, match="feature names"):
-        weigher.weigh(frame(dict(reversed(data.items()))))
+    assert np.array_equal(weigher.weigh(frame(dict(reversed(data.items())))), weigher.weights_)
+    with pytest.raises(ValueError, match="names 'colour', which is not a column"):
+        weigher.weigh(frame({"size": data["size"], "color": data["colour"], "new": data["new"]}))
     with pytest.raises(ValueError, match="'size' holds labels"):
         weigher.weigh(frame(data | {"size": data["colour"]}))
 

@@ -1,4 +1,4 @@
-// stablefit._cuda._kernels, or its emulated twin. It trusts the addresses that it is given.
+// stablefit._backend.cuda._kernels, or its emulated twin. It trusts the addresses that it is given.
 #include <pybind11/pybind11.h>
 
 #include "cuda/api.hpp"

@@ -1,4 +1,4 @@
-// stablefit._native. Each binding converts its arguments, releases the GIL and calls one kernel.
+// stablefit._backend._native. Each binding converts its arguments, releases the GIL and calls one kernel.
 #include <cstring>
 
 #include "bindings/arrays.hpp"
@@ -16,7 +16,7 @@ using namespace pybind11::literals;
 template <class T>
 using Optional = std::optional<Dense<T>>;
 
-// Reads a stablefit._features.FeatureMap. None is the identity.
+// Reads a stablefit._data.features.FeatureMap. None is the identity.
 template <class T>
 FeatureMap<T> feature_map(const py::object& map, Index p) {
   if (map.is_none()) return FeatureMap<T>::identity(p);

@@ -96,7 +96,8 @@ STABLEFIT_SHARED Spread clip_to_mean(Team team, const double* v, Range range, do
     }
     (excess < 0 ? under : over) = shift;
     shift -= excess / count;
-    if (!(under < shift && shift < over)) shift = (under + over) / 2;
+    // With every weight clipped there is no slope, and such steps would only crawl.
+    if (sums[2] == 0 || !(under < shift && shift < over)) shift = (under + over) / 2;
   }
 }
 

@@ -1,56 +1,55 @@
-"""Stable learning on compiled kernels."""
+"""Stable learning on compiled kernels. Each name is imported when it is first used."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
-from stablefit import baselines, datasets, kernels, metrics
-from stablefit._estimators.crlr import CRLRClassifier
-from stablefit._estimators.dwr import DWRClassifier, DWRRegressor
-from stablefit._estimators.hrm import HRMClassifier, HRMRegressor
-from stablefit._estimators.path import ess_grid, ess_path
-from stablefit._estimators.reweighted import Reweighted
-from stablefit._estimators.robust import SALRegressor
-from stablefit._estimators.selector import StableSelector
-from stablefit._runtime import __version__, build_info
-from stablefit._stream import Stream
-from stablefit._weighers.balancer import ConfounderBalancer
-from stablefit._weighers.decorrelator import Decorrelator
-from stablefit._weighers.dvd import DVD
-from stablefit._weighers.global_balancer import GlobalBalancer
-from stablefit._weighers.srdo import SRDO
-from stablefit._weighers.storage import load
-from stablefit._weighers.vsr import VSR
+from stablefit._backend import _native as _native
 
-__all__ = [
-    "DVD",
-    "SRDO",
-    "VSR",
-    "CRLRClassifier",
-    "ConfounderBalancer",
-    "DWRClassifier",
-    "DWRRegressor",
-    "Decorrelator",
-    "GlobalBalancer",
-    "HRMClassifier",
-    "HRMRegressor",
-    "Reweighted",
-    "SALRegressor",
-    "StableSelector",
-    "Stream",
-    "__version__",
-    "baselines",
-    "build_info",
-    "datasets",
-    "ess_grid",
-    "ess_path",
-    "kernels",
-    "load",
-    "metrics",
-]
+_HOMES = {
+    "_backend.info": ["__version__", "build_info"],
+    "_estimators.crlr": ["CRLRClassifier"],
+    "_estimators.dwr": ["DWRClassifier", "DWRRegressor"],
+    "_estimators.hrm": ["HRMClassifier", "HRMRegressor"],
+    "_estimators.path": ["ess_grid", "ess_path"],
+    "_estimators.reweighted": ["Reweighted"],
+    "_estimators.robust": ["SALRegressor"],
+    "_estimators.selector": ["StableSelector"],
+    "_io.stream": ["Stream"],
+    "_weighers.balancer": ["ConfounderBalancer"],
+    "_weighers.decorrelator": ["Decorrelator"],
+    "_weighers.dvd": ["DVD"],
+    "_weighers.global_balancer": ["GlobalBalancer"],
+    "_weighers.srdo": ["SRDO"],
+    "_weighers.storage": ["load"],
+    "_weighers.vsr": ["VSR"],
+}
+_MODULES = ["baselines", "datasets", "kernels", "metrics"]
+_NEED_EXTRAS = ["distributed", "plot", "torch"]
+__all__ = sorted([*_MODULES, *(name for names in _HOMES.values() for name in names)])
 
 
-def __getattr__(name: str) -> _ModuleType:
-    """Import on first use the modules that are slow to load and need extras."""
-    if name in ("distributed", "plot", "torch"):
+def __getattr__(name: str) -> object:
+    if name in _MODULES or name in _NEED_EXTRAS:
         return _import_module(f"stablefit.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(_import_module(f"stablefit.{home}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'stablefit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _Moved(_ModuleType):
+    """A module of `_data` under the name that the first release's pickles give it."""
+
+    def __getattr__(self, name: str) -> object:
+        if not name[0].isupper():
+            raise AttributeError(name)
+        return getattr(_import_module(self.__name__.replace("._", "._data.")), name)
+
+
+_sys.modules.update({name: _Moved(name) for name in ("stablefit._features", "stablefit._schema")})

@@ -1,17 +1,20 @@
 """Fits over rows that are spread among the ranks of torch.distributed."""
 
+from dataclasses import replace as _replace
 from typing import Any, TypeVar
 
-from stablefit._extras import require as _require
+from stablefit._utils.extras import require as _require
 
 _require("torch", "torch", "stablefit.distributed")
 
 import torch.distributed as _dist
 
-from stablefit._torch_team import team_of as _team_of
+from stablefit._data.comm import Comm as _Comm
+from stablefit._data.torch_comm import comm_of as _comm_of
+from stablefit._io.stream import Stream as _Stream
 from stablefit._weighers.base import Weigher as _Weigher
 
-__all__ = ["fit"]
+__all__ = ["fit", "share"]
 
 _W = TypeVar("_W", bound=_Weigher)
 
@@ -40,6 +43,23 @@ def fit(weigher: _W, X: Any, y: Any = None, sample_weight: Any = None, *, group:
     """
     if not isinstance(weigher, _Weigher):
         raise ValueError(f"weigher must be a stablefit weigher; got {type(weigher).__name__}.")
+    return weigher._fit(X, y, sample_weight, _ranks(group))
+
+
+def share(stream: _Stream, *, group: Any = None) -> _Stream:
+    """A Stream that the ranks read together, each its own share of the rows.
+
+    Every rank then makes the same calls: a weigher's ``fit`` or ``weigh`` with it, and its
+    ``writing``. Rank 0 writes all rows in order, or with ``{rank}`` in the path each its own.
+    """
+    if not isinstance(stream, _Stream):
+        raise ValueError(f"stream must be a Stream; got {type(stream).__name__}.")
+    shared = _replace(stream)
+    shared._comm = _ranks(group)
+    return shared
+
+
+def _ranks(group: Any) -> _Comm:
     if not _dist.is_initialized():
         raise ValueError("Call torch.distributed.init_process_group first, as under torchrun.")
-    return weigher._fit(X, y, sample_weight, _team_of(group))
+    return _comm_of(group)

@@ -14,9 +14,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablefit import _native
-from stablefit._validation import (
-    Array,
+from stablefit._backend import _native
+from stablefit._utils.types import Array, Groups, TableLike, VectorLike
+from stablefit._utils.validation import (
+    MAX_KERNEL_COLUMNS,
     as_floats,
     check_finite,
     check_pair_weights,
@@ -34,8 +35,6 @@ __all__ = [
     "rff_grad",
     "weighted_cov",
 ]
-
-_MAX_COLUMNS = 16_384
 
 
 def weighted_cov(X: ArrayLike, w: ArrayLike) -> Array:
@@ -59,7 +58,7 @@ def weighted_cov(X: ArrayLike, w: ArrayLike) -> Array:
 
 
 def decorrelation_loss(
-    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+    X: ArrayLike, w: ArrayLike, *, groups: Groups = None, pair_weights: ArrayLike | None = None
 ) -> float:
     """Sum of the squared weighted covariances between columns.
 
@@ -81,7 +80,7 @@ def decorrelation_loss(
 
 
 def decorrelation_loss_and_grad(
-    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+    X: ArrayLike, w: ArrayLike, *, groups: Groups = None, pair_weights: ArrayLike | None = None
 ) -> tuple[float, Array]:
     """The loss and its gradient in `w`. The arguments are those of `decorrelation_loss`.
 
@@ -94,7 +93,7 @@ def decorrelation_loss_and_grad(
 
 
 def decorrelation_grad_x(
-    X: ArrayLike, w: ArrayLike, *, groups: Any = None, pair_weights: ArrayLike | None = None
+    X: ArrayLike, w: ArrayLike, *, groups: Groups = None, pair_weights: ArrayLike | None = None
 ) -> Array:
     """The loss's gradient in `X`. The arguments are those of `decorrelation_loss`.
 
@@ -142,7 +141,7 @@ def rff_grad(
     return gradients
 
 
-def _fourier_arguments(X: Any, frequencies: Any, phases: Any) -> tuple[Array, Array, Array]:
+def _fourier_arguments(X: TableLike, frequencies: Any, phases: Any) -> tuple[Array, Array, Array]:
     rows = _matrix(X)
     omega, phi = as_floats(frequencies, "frequencies"), as_floats(phases, "phases")
     check_spectrum_shapes(rows.shape[1], omega.shape, phi.shape)
@@ -155,20 +154,20 @@ def _fourier_arguments(X: Any, frequencies: Any, phases: Any) -> tuple[Array, Ar
     return rows, omega, phi
 
 
-def _matrix(X: Any) -> Array:
+def _matrix(X: TableLike) -> Array:
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before a conversion can allocate
-        check_width(shape[1], _MAX_COLUMNS)
+        check_width(shape[1], MAX_KERNEL_COLUMNS)
     rows = as_floats(X, "X")
     if rows.ndim != 2 or rows.size == 0:
         raise ValueError(
             f"X must be two-dimensional, with at least one row and column; got shape {rows.shape}."
         )
-    check_width(rows.shape[1], _MAX_COLUMNS)
+    check_width(rows.shape[1], MAX_KERNEL_COLUMNS)
     return rows
 
 
-def _names(X: Any, rows: Array) -> list[Any]:
+def _names(X: TableLike, rows: Array) -> list[Any]:
     return list(getattr(X, "columns", range(rows.shape[1])))
 
 
@@ -181,7 +180,13 @@ def _weights(w: ArrayLike, rows: Array) -> tuple[Array, float]:
 
 
 def _decorrelation(
-    X: Any, w: Any, groups: Any, pair_weights: Any, *, grad_w: bool = False, grad_x: bool = False
+    X: TableLike,
+    w: VectorLike,
+    groups: Groups,
+    pair_weights: Any,
+    *,
+    grad_w: bool = False,
+    grad_x: bool = False,
 ) -> tuple[float, Any, Any]:
     rows = _matrix(X)
     weights, divisor = _weights(w, rows)
@@ -202,7 +207,7 @@ def _is_finite(array: Array | None) -> bool:
     return array is None or (math.isfinite(array.min()) and math.isfinite(array.max()))
 
 
-def _explain_failure(X: Any, rows: Array, causes: str = "X, w or pair_weights") -> NoReturn:
+def _explain_failure(X: TableLike, rows: Array, causes: str = "X, w or pair_weights") -> NoReturn:
     """The kernels do not scan for NaN: it spreads to their result, and is looked for only then."""
     names = _names(X, rows)
     check_finite(rows, names)

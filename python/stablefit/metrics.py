@@ -15,7 +15,8 @@ from sklearn.metrics import (
 )
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from stablefit._validation import as_floats, check_choice, check_finite, label_codes, members
+from stablefit._utils.types import Estimator, TableLike, VectorLike
+from stablefit._utils.validation import as_floats, check_choice, check_finite, label_codes, members
 
 __all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index", "worst_environment_scorer"]
 
@@ -115,7 +116,9 @@ def worst_environment_scorer(metric: str | Callable[[Any, Any], float] | None = 
 class _WorstEnvironment:
     metric: Any
 
-    def __call__(self, estimator: Any, X: Any, y: Any, environments: Any = None) -> float:
+    def __call__(
+        self, estimator: Estimator, X: TableLike, y: VectorLike, environments: VectorLike = None
+    ) -> float:
         if environments is None:
             raise ValueError(
                 "No environments were given. Call sklearn.set_config(enable_metadata_routing=True),"

@@ -1,5 +1,8 @@
 import json
+import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -136,3 +139,37 @@ sys.exit(main("reweight in.csv -o o.csv".split()))
     assert result.returncode == code and (code < 0 or "Cannot write o.csv" in result.stderr)
     assert sorted(p.name for p in tmp_path.iterdir()) == ["in.csv", "o.csv"]
     assert (tmp_path / "o.csv").read_text() == "old"
+
+
+def test_text_that_a_spreadsheet_would_run(frame, capsys):
+    cells = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", " =1", "-5", "+1.5e3", "-", "plain"]
+    frame.assign(**{"=name": cells * 30}).to_csv("in.csv", index=False)
+    assert run("reweight in.csv -o o.csv -q --keep -") == 0
+    assert "'=name', which a spreadsheet would run" in capsys.readouterr().err
+    assert pd.read_csv("o.csv")["=name"][:10].tolist() == cells
+    assert run("reweight in.csv -o o.csv -q --keep - --escape-formulas") == 0
+    assert capsys.readouterr().err == ""
+    result = pd.read_csv("o.csv", dtype=str)
+    assert result["'=name"][:10].tolist() == ["'" + cell for cell in cells[:6]] + cells[6:]
+    assert result["a"].tolist() == frame["a"].tolist()
+
+
+def test_an_ascii_locale(frame, tmp_path):
+    frame.rename(columns={"a": "größe", "b": "höhe"}).to_csv("städte.csv", index=False)
+    arguments = [
+        "reweight",
+        "städte.csv",
+        "-o",
+        "größen.csv",
+        "--exclude",
+        "höhe",
+        "--report",
+        "r.html",
+    ]
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "stablefit", *arguments]
+    result = subprocess.run(command, env=os.environ | locale, capture_output=True, timeout=300)
+    assert result.returncode == 0 and rb"h\xf6he" in result.stdout
+    expected = sf.Decorrelator().fit(X[:, [0, 2]]).weights_
+    assert_close(pd.read_csv("größen.csv")["weight"], expected, 1e-12)
+    assert "größe" in (tmp_path / "r.html").read_text("utf-8")

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.io import savemat
 
@@ -15,7 +16,7 @@ TIGHT = {"tol": 1e-9, "min_ess": 0.7, "random_state": 0}
 
 @pytest.fixture(autouse=True)
 def nothing_is_small(monkeypatch):
-    monkeypatch.setattr("stablefit._disk.SMALL_BYTES", 0)
+    monkeypatch.setattr("stablefit._data.disk.SMALL_BYTES", 0)
 
 
 def table(n):
@@ -71,8 +72,8 @@ def test_changes_to_a_private_map_survive(tmp_path):
 
 
 def test_nothing_of_the_size_of_the_rows_is_allocated(tmp_path, monkeypatch):
-    monkeypatch.setattr("stablefit._rows.Rows.step", 4096)
-    monkeypatch.setattr("stablefit._disk.walk.__kwdefaults__", {"step": 4096})
+    monkeypatch.setattr("stablefit._data.rows.Rows.step", 4096)
+    monkeypatch.setattr("stablefit._data.disk.walk.__kwdefaults__", {"step": 4096})
     np.save(tmp_path / "x.npy", correlated(1_000_000, 2, np.float32))
     X = np.load(tmp_path / "x.npy", mmap_mode="r")
     tracemalloc.start()
@@ -110,7 +111,7 @@ def test_new_rows_with_gaps_and_unknown_levels():
     with pytest.warns(UserWarning, match="such as 'new'"):
         weights = weigher.weigh(sf.Stream(new, missing="fill"))
         assert_close(weights, weigher.weigh(new.fillna({"a": frame["a"].mean()})), 1e-9)
-    with pytest.raises(ValueError, match="The weigher names 'b'"):
+    with pytest.raises(ValueError, match="The fitted Decorrelator names 'b'"):
         weigher.weigh(sf.Stream(frame.drop(columns="b")))
 
 
@@ -141,3 +142,70 @@ def test_bad_sources(tmp_path):
             sf.Decorrelator().fit(sf.Stream(source), **options)
     with pytest.raises(ValueError, match="Only a weigher reads files"):
         sf.DWRRegressor().fit(sf.Stream(frame), frame["a"])
+
+
+def test_weighing_leaves_the_stream_as_it_was(tmp_path):
+    frame = table(300)
+    frame.loc[3, "a"] = -999
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    stream, expected = sf.Stream(tmp_path / "t.csv"), sf.Decorrelator().fit(frame).weights_
+    other = sf.Decorrelator(missing="drop")
+    other.fit(sf.Stream(tmp_path / "t.csv", na_values="-999", exclude="b"))
+    assert other.weigh(stream)[3] == 0
+    assert_close(sf.Decorrelator().fit(stream).weights_, expected, 1e-9)
+    roles = stream.roles_
+    other.weigh(stream)
+    assert stream.roles_ == roles and stream.na_values == []
+
+
+def test_a_flipped_bit_in_parquet_is_found_by_its_checksum(tmp_path):
+    path, options = tmp_path / "t.parquet", {"compression": "none", "use_dictionary": False}
+    pq.write_table(pa.table(table(400)), path, write_page_checksum=True, **options)
+    content = bytearray(path.read_bytes())
+    content[1000] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"Cannot read .*t\.parquet.*checksum"):
+        sf.Decorrelator().fit(path)
+
+
+@pytest.mark.parametrize("notes", [b"{broken", b"[]", b"null", b"{}", b'{"columns": [1]}', b"\xff"])
+def test_pandas_metadata_is_not_needed(tmp_path, notes):
+    frame = table(300)
+    pq.write_table(pa.table(frame).replace_schema_metadata({"pandas": notes}), tmp_path / "t.pq")
+    assert_close(
+        sf.Decorrelator().fit(tmp_path / "t.pq").weights_,
+        sf.Decorrelator().fit(frame).weights_,
+        1e-9,
+    )
+
+
+@pytest.mark.parametrize(
+    ("numbers", "labels"),
+    [
+        (pa.decimal128(9, 2), pa.large_string()),
+        (pa.decimal256(40, 2), pa.dictionary(pa.int8(), pa.string())),
+        (pa.float16(), pa.string_view()),
+        (pa.float32(), pa.string()),
+    ],
+    ids=str,
+)
+def test_other_writers_types(tmp_path, numbers, labels):
+    frame = table(300).assign(a=lambda f: (4 * f["a"]).round() / 4)
+    a = pa.array(frame["a"]).cast(numbers)
+    site = pa.array(frame["site"].tolist()).cast(labels)
+    typed = pa.table(frame).set_column(0, "a", a).set_column(3, "site", site)
+    pq.write_table(typed, tmp_path / "t.parquet")
+    expected = sf.Decorrelator().fit(frame).weights_
+    for source in (typed, tmp_path / "t.parquet"):
+        assert_close(sf.Decorrelator().fit(source).weights_, expected, 1e-9)
+
+
+def test_nothing_is_written_unless_the_block_succeeds(tmp_path):
+    stream = sf.Stream(table(50))
+    for weights, message in [(np.ones(49), "49 weights"), (np.full(50, np.nan), "NaN in row 0")]:
+        with pytest.raises(ValueError, match=message), stream.writing(tmp_path / "o.csv") as write:
+            write(weights)
+    with pytest.raises(KeyError), stream.writing(tmp_path / "o.csv") as write:
+        write(np.ones(50))
+        raise KeyError
+    assert not list(tmp_path.iterdir())

@@ -9,6 +9,8 @@ import pytest
 import stablefit as sf
 from support import assert_close, correlated
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* is not Unicode")
+
 X = (correlated(120, 3) * [1000, 1, 10]).round(2)
 TOWNS = np.where(X[:, 1] > 0, "Köln", "São Paulo")
 FRAME = pd.DataFrame(X, columns=["size", "rate", "größe"]).assign(town=TOWNS)
@@ -38,6 +40,20 @@ FORMS = {
     "Windows-1252": text(CLEAN).encode("cp1252"),
     "UTF-16": text(lines("\t")).encode("utf-16"),
     "UTF-16 without a mark": text(CLEAN).encode("utf-16-be"),
+    "UTF-32": text(CLEAN).encode("utf-32"),
+    "UTF-16, big-endian": ("\ufeff" + text(CLEAN)).encode("utf-16-be"),
+    "spaces before quotes": text(
+        [", ".join(FRAME), *(f'{a}, {b}, {c}, "{t}, North"' for a, b, c, t in FRAME.values)]
+    ),
+    "units": text([CLEAN[0], "kg,cm,s,", *CLEAN[1:]]),
+    "units in brackets": text([CLEAN[0], "[kg],(%),m/s,-", "", *CLEAN[1:]]),
+    "printed by pandas": FRAME.to_string(index=False),
+    "printed with an index": FRAME.to_string(),
+    "single spaces": FRAME.to_csv(sep=" ", index=False),
+    "a rule under the header": text([CLEAN[0], "-" * 30, *CLEAN[1:]]),
+    "a repeated header": text([*CLEAN[:50], *CLEAN[:1], *CLEAN[50:]]),
+    "footnotes": text([*CLEAN, "", "Source: our own survey", "* provisional"]),
+    "blank rows and a footnote": text([*CLEAN[:5], "", "", *CLEAN[5:], "", "Source: a survey"]),
     "gzip": gzip.compress(text(CLEAN).encode()),
     "decimal commas": text(lines(";", lambda v: str(v).replace(".", ","))),
     "decimal commas, no header": text(lines(";", lambda v: str(v).replace(".", ","))[1:]),
@@ -165,8 +181,8 @@ def test_broken_files_are_explained(fit, message):
 
 
 def test_types_and_letters_that_show_late(fit, monkeypatch):
-    monkeypatch.setattr("stablefit._io.text._HEAD_BYTES", 200)
-    monkeypatch.setattr("stablefit._io.text._BLOCK_BYTES", 256)
+    monkeypatch.setattr("stablefit._io.text.part._HEAD_BYTES", 200)
+    monkeypatch.setattr("stablefit._io.text.part._BLOCK_BYTES", 256)
     frame = FRAME.set_axis(list("abcd"), axis=1).sort_values("b", ignore_index=True)
     frame["a"] = frame["a"].round().astype(int).astype(object)
     frame.loc[119, "a"] = 0.5
@@ -229,3 +245,52 @@ def test_labels_that_differ_only_in_spelling_warn(fit):
 def test_too_many_levels_are_refused(fit):
     with pytest.raises(ValueError, match="'a' has over 4,096 levels"):
         fit(text(["a,b", *(f"k{i},{i % 7}" for i in range(5000))]), categorical="a")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Market 1", "Market 2", "Market 3"],
+        ["Decile 1", "Decile 10", "Novel 2"],
+        ["May", "June", "July"],
+        ["1-5", "6-10", "11-20"],
+        ["1st", "2nd", "3rd"],
+    ],
+)
+def test_labels_are_not_retyped_by_their_looks(fit, labels):
+    frame = FRAME.assign(town=np.array(labels)[np.digitize(X[:, 1], [-0.5, 0.5])])
+    weights, roles = fit(frame.to_csv(index=False))
+    assert roles["town"] == "category, 3 levels"
+    assert_close(weights, sf.Decorrelator().fit(frame).weights_, 1e-9)
+
+
+@pytest.mark.parametrize("labels", [["1E5", "2E3"], ["Mar 1", "Mar 2"], ["1.1", "1.10"]])
+def test_a_doubt_about_labels_names_the_column(fit, labels):
+    with pytest.warns(UserWarning, match="'town' has values .* may be labels.* categorical"):
+        fit(FRAME.assign(town=np.where(X[:, 1] > 0, *labels)).to_csv(index=False))
+
+
+def test_the_summary_says_what_was_skipped(tmp_path):
+    (tmp_path / "t.csv").write_text(text(["Title", CLEAN[0], "kg,cm,s,", *CLEAN[1:]]), "utf-8")
+    stream = sf.Stream(tmp_path / "t.csv")
+    with stream.writing(tmp_path / "o.csv") as write:
+        summary = write(sf.Decorrelator().fit(stream).weights_)
+    assert "1 line(s) above it skipped, 1 line(s) under it skipped" in str(summary)
+
+
+def test_a_damaged_row_near_the_end_is_no_footnote(fit):
+    with pytest.raises(ValueError, match="has 1 fields"):
+        fit(text([*CLEAN[:5], "", "", "", *CLEAN[5:-1], "Source: a survey", CLEAN[-1]]))
+
+
+def test_a_legacy_encoding_warns_and_can_be_named(fit):
+    names = ["długość", "wiek", "dochód", "wysokość"]
+    content = FRAME.assign(town=X[:, 0] > 0).set_axis(names, axis=1).to_csv(index=False)
+    with pytest.warns(UserWarning, match="not Unicode.* gives 'd³ugoœæ'.* encoding"):
+        fit(content.encode("cp1250"))
+    assert list(fit(content.encode("cp1250"), encoding="cp1250")[1]) == names
+
+
+def test_a_short_german_header_in_windows_1252(fit):
+    with pytest.warns(UserWarning, match="not Unicode"):
+        assert list(fit("Größe;Höhe\n1,5;2\n2,5;7\n3;4\n".encode("cp1252"))[1]) == ["Größe", "Höhe"]

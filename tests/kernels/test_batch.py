@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from reference import dual as reference
 from reference.decorrelation import ess, pair_matrix, rff
-from stablefit import _native
+from stablefit._backend import _native
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 
@@ -42,6 +42,7 @@ def test_it_solves_its_problem(simd, dtype, sizes, min_ess, high):
     high=st.floats(1, 10) | st.just(np.inf),
     steps=st.integers(1, 40),
 )
+@example(batch=2, memory=1, p=2, min_ess=0.0, low=0.984375, high=1.0, steps=1)
 def test_limits_hold_after_any_number_of_steps(dtype, batch, memory, p, min_ess, low, high, steps):
     arguments = problem(batch, memory, p, 3, dtype)[0]
     w, before, after = _native.weigh_batch(*arguments, min_ess, low, high, steps)

@@ -3,8 +3,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from reference import dual as reference
-from stablefit import _native
-from stablefit._features import AffineMap, FourierMap, RankMap
+from stablefit._backend import _native
+from stablefit._data.features import AffineMap, FourierMap, RankMap
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 

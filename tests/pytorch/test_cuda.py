@@ -14,12 +14,12 @@ import torch
 
 import stablefit as sf
 from reference import decorrelation as reference
-from stablefit import _cuda
-from stablefit._cuda import launch, select
-from stablefit._cuda.plain import Plain
+from stablefit._backend import cuda
+from stablefit._backend.cuda import launch, select
+from stablefit._backend.cuda.plain import Plain
 from support import TOLERANCE, assert_close, correlated, run_python, uneven_weights
 
-EMULATED = "stablefit._cuda._emulated"
+EMULATED = "stablefit._backend.cuda._emulated"
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 needs_emulation = pytest.mark.skipif(
@@ -31,9 +31,9 @@ needs_emulation = pytest.mark.skipif(
 def pretend(monkeypatch):
     """Sends CPU tensors and device="cuda" down the CUDA path, on a device not yet checked."""
     monkeypatch.setattr(select, "handles", lambda x: True)
-    monkeypatch.setattr(_cuda, "resolve", lambda device: None if device == "cpu" else CPU)
+    monkeypatch.setattr(cuda, "resolve", lambda device: None if device == "cpu" else CPU)
     monkeypatch.setattr(select, "_chosen", {})
-    monkeypatch.setattr(_cuda, "in_use", {})
+    monkeypatch.setattr(cuda, "in_use", {})
 
 
 @pytest.fixture(
@@ -145,7 +145,7 @@ def loss_and_status():
 
 @needs_emulation
 def test_sound_kernels_pass_the_self_check(pretend, monkeypatch):
-    monkeypatch.setattr(_cuda, "MODULE", EMULATED)
+    monkeypatch.setattr(cuda, "MODULE", EMULATED)
     assert loss_and_status() == (0.125, "kernels")
 
 
@@ -158,7 +158,7 @@ def test_a_wrong_kernel_warns_once_and_is_not_used(pretend, monkeypatch, name, f
         result = getattr(Plain(), name)(*arguments)
         return [part * factor for part in result] if isinstance(result, tuple) else result * factor
 
-    monkeypatch.setattr(_cuda, "MODULE", "math")
+    monkeypatch.setattr(cuda, "MODULE", "math")
     monkeypatch.setattr(
         select, "Kernels", lambda module: type("Wrong", (Plain,), {name: spoiled})()
     )
@@ -174,7 +174,7 @@ def test_a_missing_module_or_a_cuda_error_falls_back(pretend, monkeypatch):
 
     monkeypatch.setitem(sys.modules, "failing", types.SimpleNamespace(Map=fail, __spec__=True))
     for module, reason in [("absent", "needs nvcc"), ("failing", "CUDA failed to launch")]:
-        monkeypatch.setattr(_cuda, "MODULE", module)
+        monkeypatch.setattr(cuda, "MODULE", module)
         select._chosen.clear()
         with pytest.warns(RuntimeWarning, match=reason):
             assert loss_and_status()[0] == 0.125
@@ -202,7 +202,7 @@ def test_a_device_that_is_not_there():
 
 @pytest.mark.skipif(not sf.build_info()["cuda"]["built"], reason="built without nvcc")
 def test_the_real_module_imports_without_a_device_and_reports_its_errors():
-    code = f"import {_cuda.MODULE} as m; m.Call(0, 0, False, 0, 1, 1, 1, 1).rff(0, 0, 1, 0)"
+    code = f"import {cuda.MODULE} as m; m.Call(0, 0, False, 0, 1, 1, 1, 1).rff(0, 0, 1, 0)"
     assert (
         "RuntimeError: CUDA failed to select the device"
         in run_python(code, CUDA_VISIBLE_DEVICES="").stderr

@@ -5,9 +5,9 @@ from scipy.stats import rankdata
 import stablefit as sf
 from reference import dual as reference
 from reference.decorrelation import pair_matrix
-from stablefit import _native
-from stablefit._features import rough_maps, standardise
-from stablefit._rows import Rows
+from stablefit._backend import _native
+from stablefit._data.features import rough_maps, standardise
+from stablefit._data.rows import Rows
 from stablefit._solvers import wide
 from stablefit._solvers.dual import Dual, Terms
 from support import assert_close, correlated, finite_differences, uneven_weights
@@ -57,7 +57,7 @@ def test_weights_do_not_depend_on_the_blocks(monkeypatch):
     whole = sf.Decorrelator(tol=1e-9).fit(X, sample_weight=base).weights_
 
     def uneven_blocks(self):
-        return zip(np.split(self.X, [1, 300]), np.split(self.base, [1, 300]), strict=True)
+        return zip(np.split(self.X, [1, 300]), np.split(self.sample_weight, [1, 300]), strict=True)
 
     monkeypatch.setattr(Rows, "blocks", uneven_blocks)
     assert_close(sf.Decorrelator(tol=1e-9).fit(X, sample_weight=base).weights_, whole, 1e-7)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from stablefit._rows import Rows
+from stablefit._data.rows import Rows
 from stablefit._solvers import robust
 from stablefit._solvers.hrm import mixture
 from stablefit._solvers.hrm.gates import Gates

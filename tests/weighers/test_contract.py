@@ -1,5 +1,6 @@
 """What every weigher promises, and the faults that users of similar tools have reported."""
 
+import io
 import zipfile
 from pathlib import Path
 
@@ -166,6 +167,32 @@ def test_files_of_version_1_still_open(name):
     loaded, X = sf.load(SAMPLES / f"weigher-1-{name}.sf"), mixed_table()
     assert_close(loaded.weigh(X, labels(X)), loaded.weights_, 1e-9)
     assert loaded.weights_.std() > 0.1 and "240 rows" in str(loaded.report())
+
+
+def test_a_file_of_version_2_still_opens():
+    loaded, X = sf.load(SAMPLES / "weigher-2-gaps.sf"), mixed_table()
+    X.loc[::7, ["a", "site"]] = None
+    assert_close(loaded.weigh(X), loaded.weights_, 1e-9)
+    assert loaded.missing == "fill" and "site=(missing)" in loaded.report().names
+
+
+@pytest.mark.parametrize("name", WEIGHERS)
+def test_an_edited_shape_is_refused(name, tmp_path):
+    with zipfile.ZipFile(SAMPLES / f"weigher-1-{name}.sf") as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    for member in (member for member in members if member.endswith(".npy")):
+        array = np.load(io.BytesIO(members[member]))
+        for shape in [(10**12,), (array.size + 1,), (-1,), (array.size, 1, 1)]:
+            edited = io.BytesIO()
+            fields = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(edited, fields)
+            with zipfile.ZipFile(tmp_path / "w.sf", "w") as archive:
+                for key, content in (
+                    members | {member: edited.getvalue() + array.tobytes()}
+                ).items():
+                    archive.writestr(key, content)
+            with pytest.raises(ValueError, match="damaged"):
+                sf.load(tmp_path / "w.sf")
 
 
 def test_options_that_are_objects_are_saved(tmp_path):

@@ -7,11 +7,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from stablefit import kernels
+import stablefit as sf
 from stablefit._bench import peers, training
 from stablefit._bench.peers import Call
-from stablefit._validation import Array
-from stablefit._weighers.decorrelator import Decorrelator
+from stablefit._utils.types import Array
 
 OURS = "stablefit"
 
@@ -79,7 +78,7 @@ BENCHMARKS = {
         "decorrelation_loss_and_grad (GFLOP/s counts 2np², or n²p if p ≥ n)",
         _HEADLINE,
         [
-            Contender(OURS, lambda X, w: partial(kernels.decorrelation_loss_and_grad, X, w)),
+            Contender(OURS, lambda X, w: partial(sf.kernels.decorrelation_loss_and_grad, X, w)),
             _AUTOGRAD,
             Contender("torch compiled", partial(peers.autograd, compiled=True), "torch", slow=True),
             Contender("numpy", peers.plain_numpy),
@@ -93,7 +92,7 @@ BENCHMARKS = {
         "weighted_cov (GFLOP/s counts np²)",
         _HEADLINE,
         [
-            Contender(OURS, lambda X, w: lambda: [kernels.weighted_cov(X, w)]),
+            Contender(OURS, lambda X, w: lambda: [sf.kernels.weighted_cov(X, w)]),
             Contender("torch", peers.torch_cov, "torch"),
             Contender("numpy", peers.numpy_cov),
             Contender("blocked BLAS", partial(peers.blocked_blas, cov_only=True)),
@@ -104,7 +103,7 @@ BENCHMARKS = {
     "fit": Benchmark(
         "a whole default Decorrelator fit, beside one autograd evaluation if torch is installed",
         [(1_000_000, 16)],
-        [Contender(OURS, lambda X, w: partial(Decorrelator(verbose=False).fit, X)), _AUTOGRAD],
+        [Contender(OURS, lambda X, w: partial(sf.Decorrelator(verbose=False).fit, X)), _AUTOGRAD],
         same_result=False,
     ),
     "rff": Benchmark(

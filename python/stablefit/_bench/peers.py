@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import get_blas_funcs
 
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 Call = Callable[[], Any]
 
@@ -107,18 +106,20 @@ def tabmat_cov(X: Array, w: Array) -> Call:
 
 def blocked_blas(X: Array, w: Array, *, cov_only: bool = False) -> Call:
     """syrk and trmm on blocks that stay in cache, at the fastest of several block sizes."""
+    from scipy.linalg import get_blas_funcs
 
     def seconds(call: Call) -> float:
         start = time.perf_counter()
         call()
         return time.perf_counter() - start
 
-    calls = [partial(_blocked, X, w, block, cov_only) for block in (256, 1024, 4096, 16384)]
+    blas = get_blas_funcs(("syrk", "trmm", "gemv"), (X,))
+    calls = [partial(_blocked, blas, X, w, block, cov_only) for block in (256, 1024, 4096, 16384)]
     return min(calls, key=lambda call: min(seconds(call), seconds(call)))
 
 
-def _blocked(X: Array, w: Array, block: int, cov_only: bool) -> Any:
-    syrk, trmm, gemv = get_blas_funcs(("syrk", "trmm", "gemv"), (X,))
+def _blocked(blas: Any, X: Array, w: Array, block: int, cov_only: bool) -> Any:
+    syrk, trmm, gemv = blas
     by_rows = not X.flags.f_contiguous  # BLAS is column-major: it gets such blocks transposed
     total, parts = w.sum(), [slice(i, i + block) for i in range(0, len(X), block)]
     mean = gemv(1 / total, X.T if by_rows else X, w, trans=not by_rows)

@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 
+import stablefit as sf
 from stablefit._bench.peers import Call
-from stablefit._estimators.hrm import HRMRegressor
-from stablefit._validation import Array
-from stablefit.datasets import make_anticausal
+from stablefit._utils.types import Array
+
+
+def plain_rff(x: Any, frequencies: Any, phases: Any) -> Any:
+    return 2**0.5 * phases.addcmul(x[:, :, None], frequencies).cos().flatten(1)
 
 
 def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
     """Forward, and backward to all three arguments."""
     import torch
 
-    from stablefit.torch import _plain, rff
-
     rng, p = np.random.default_rng(0), X.shape[1]
     arrays = X, rng.standard_normal((p, k)), rng.uniform(0, 2 * np.pi, (p, k))
     leaves = [torch.from_numpy(a.astype(X.dtype, copy=False)).requires_grad_() for a in arrays]
     upstream = torch.from_numpy(rng.standard_normal((len(X), p * k)).astype(X.dtype))
-    forward = rff if ours else _plain.rff
+    forward = sf.torch.rff if ours else plain_rff
 
     def call() -> list[Array]:
         features = forward(*leaves)
@@ -54,8 +55,6 @@ def autograd_steps(
     """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
     import torch
 
-    from stablefit.torch import _plain
-
     x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])).to(device), X.shape[1]
     column = torch.arange(p).repeat_interleave(k)
     apart, memory = (column != column[:, None]).to(x), x.new_ones(len(X))
@@ -65,7 +64,7 @@ def autograd_steps(
 
     def call() -> Any:
         spectrum = 0.5 * torch.randn(p, k).to(x), 2 * np.pi * torch.rand(p, k).to(x)
-        z = standardise(_plain.rff(standardise(x), *spectrum))
+        z = standardise(plain_rff(standardise(x), *spectrum))
         logits = x.new_zeros(len(X), requires_grad=True)
         optimizer = torch.optim.Adam([logits], lr=0.1)
         for _ in range(20):
@@ -94,9 +93,11 @@ def numpy_mixture_pass(X: Array, w: Array | None, forms: Array) -> tuple[Array, 
 
 def hrm_fit(X: Array, w: Array, *, ours: bool) -> Call:
     """A default fit on the anti-causal simulation at X's shape. Only the EM pass differs."""
-    causes, target, _ = make_anticausal(len(X), X.shape[1] - 1, n_test=1, random_state=1)[0]
-    rows, model = np.empty_like(X), HRMRegressor()
+    causes, target, _ = sf.datasets.make_anticausal(
+        len(X), X.shape[1] - 1, n_test=1, random_state=1
+    )[0]
+    rows, model = np.empty_like(X), sf.HRMRegressor()
     rows[:] = causes
     if not ours:
-        model._run_pass = numpy_mixture_pass
+        model._run_pass = numpy_mixture_pass  # noqa: SLF001 (the peer is our search on its pass)
     return lambda: [model.fit(rows, target).coef_]

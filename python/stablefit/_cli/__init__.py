@@ -1,30 +1,44 @@
 """The `stablefit` command. Each subcommand is a module with `configure` and `run`."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
+import stablefit as sf
 from stablefit._cli import apply, bench, demo, reweight
-from stablefit._display import printable
-from stablefit._runtime import __version__
+from stablefit._utils.display import printable
+from stablefit._utils.messages import AS_FLAGS
 
 _COMMANDS = {"reweight": reweight, "apply": apply, "demo": demo, "bench": bench}
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, since that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"stablefit {sf.__version__}")
+        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="stablefit", description="Stable learning on compiled kernels.", allow_abbrev=False
     )
-    parser.add_argument("--version", action="version", version=f"stablefit {__version__}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__
         module.configure(
             commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         )
+    for stream in (sys.stdout, sys.stderr):  # an ASCII locale cannot print every column's name
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     options = parser.parse_args(argv)
+    as_flags = AS_FLAGS.set(True)
 
     def say(message: str) -> None:
         print(f"stablefit {options.command}: {printable(message)}", file=sys.stderr)
@@ -42,4 +56,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        AS_FLAGS.reset(as_flags)
     return 0

@@ -1,12 +1,11 @@
 """Weigh the rows of new files with a weigher that was saved."""
 
 import argparse
-import warnings
 
-from stablefit._cli.job import Job, ranks
+import stablefit as sf
+from stablefit._cli.job import flags_for, opened
 from stablefit._cli.options import add_file_options
-from stablefit._cli.summary import Summary
-from stablefit._weighers.storage import load
+from stablefit._utils.messages import warn
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,26 +14,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    weigher = load(options.weigher)
-    if weigher._weighs_on_y != (options.by is not None):
-        verb = "needs" if weigher._weighs_on_y else "takes no"
-        raise ValueError(f"A {type(weigher).__name__} {verb} --by.")
-    reading = weigher._schema.reading
-    if reading and reading.weight_column and not options.sample_weight:
-        warnings.warn(
-            f"The weigher was fitted with existing weights, {reading.weight_column!r}. Without "
-            "--sample-weight the output is only the factor to multiply those by.",
-            stacklevel=1,
+    from sklearn.utils import get_tags
+
+    weigher = sf.load(options.weigher)
+    if (needed := get_tags(weigher).target_tags.required) != (options.by is not None):
+        raise ValueError(f"A {type(weigher).__name__} {'needs' if needed else 'takes no'} --by.")
+    if weigher.sample_weight_name_ and not options.sample_weight:
+        warn(
+            f"The weigher was fitted with existing weights, {weigher.sample_weight_name_!r}. "
+            "Without --sample-weight the output is only the factor to multiply those by."
         )
-    with ranks(options) as team:
-        job = Job(options, team, [])
-        table = weigher._read_stream(job.reader, options.by, options.sample_weight)
-        with team.together():
-            weights = weigher._weigh_table(table)
-        summary = Summary.of(job.reader, weights, options.output)
-        with job.writing(weights):
-            pass
-    if team.rank == 0 and not options.quiet:
+    options.exclude = [options.sample_weight] if options.sample_weight else []
+    with (
+        opened(options, [], [options.weigher]) as (stream, first),
+        stream.writing(options.output, **flags_for(stream.writing, options)) as write,
+    ):
+        summary = write(weigher.weigh(stream, options.by))
+    if first and not options.quiet:
         print(
             f"{summary}\n\nMean weight {summary.mean:.3f}, effective sample size {summary.ess:.1%}"
         )

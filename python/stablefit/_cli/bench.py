@@ -5,15 +5,11 @@ import json
 import re
 from typing import Any
 
-from threadpoolctl import threadpool_info
-
+import stablefit as sf
 from stablefit._bench.cases import BENCHMARKS, MORE_SHAPES
-from stablefit._bench.measure import measure
 from stablefit._cli.options import integer_from
-from stablefit._display import aligned
-from stablefit._runtime import build_info
-from stablefit._validation import check_width
-from stablefit.kernels import _MAX_COLUMNS
+from stablefit._utils.display import aligned
+from stablefit._utils.validation import MAX_KERNEL_COLUMNS, check_width
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,14 +36,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from threadpoolctl import threadpool_info
+
+    from stablefit._bench.measure import measure
+
     for _, n_columns in options.shape or []:
-        check_width(n_columns, _MAX_COLUMNS)
+        check_width(n_columns, MAX_KERNEL_COLUMNS)
     # The weigher's peer needs a (5 p)² matrix, so a shape alone does not select it.
-    info, every = build_info(), options.all
+    info, every = sf.build_info(), options.all
     usual = ["loss", "cov"] if every else ["loss", "fit"] if options.shape else list(BENCHMARKS)
     options.only = options.only or usual
-    options.dtype = options.dtype or ["float32", "float64"][: 1 + every]
-    options.order = options.order or ["C", "F"][: 1 + every]
+    options.dtype = options.dtype or (["float32", "float64"] if every else ["float32"])
+    options.order = options.order or (["C", "F"] if every else ["C"])
     options.threads = options.threads or sorted({1, info["threads"] if every else 1})
     blas = {
         f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'default kernels')})"

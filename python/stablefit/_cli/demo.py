@@ -3,14 +3,9 @@
 import argparse
 import time
 
-from sklearn.linear_model import LinearRegression
-
+import stablefit as sf
 from stablefit._cli.options import integer_from
-from stablefit._display import aligned
-from stablefit._estimators.dwr import DWRRegressor
-from stablefit._runtime import build_info
-from stablefit.datasets import make_selection_bias, make_selection_bias_environments
-from stablefit.metrics import environment_errors
+from stablefit._utils.display import aligned
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +13,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    X, y = make_selection_bias(2000, 10, r=1.7, random_state=options.seed)
-    X_test, y_test, rates = make_selection_bias_environments(random_state=options.seed)
-    start = time.perf_counter()
-    dwr = DWRRegressor().fit(X, y)
+    from sklearn.linear_model import LinearRegression
+
+    X, y = sf.datasets.make_selection_bias(2000, 10, r=1.7, random_state=options.seed)
+    X_test, y_test, rates = sf.datasets.make_selection_bias_environments(random_state=options.seed)
+    dwr, start = sf.DWRRegressor(), time.perf_counter()
+    dwr.fit(X, y)
     seconds = time.perf_counter() - start
     ols = LinearRegression().fit(X, y)
-    results = [environment_errors(y_test, model.predict(X_test), rates) for model in (ols, dwr)]
+    results = [
+        sf.metrics.environment_errors(y_test, model.predict(X_test), rates) for model in (ols, dwr)
+    ]
 
     rows = [["test RMSE", "OLS", "DWR"]]
     rows += [[f"r = {r:+.1f}", *(f"{e.errors[r]:.3f}" for e in results)] for r in results[0].errors]
@@ -37,6 +36,6 @@ def run(options: argparse.Namespace) -> None:
     print(f"\n{aligned(rows)}\n")
     print(f"Coefficient of x9 (truly 0): OLS {ols.coef_[-1]:.3f}, DWR {dwr.coef_[-1]:.3f}")
     print(
-        f"DWR fitted 2,000 x 10 in {1e3 * seconds:.0f} ms on the {build_info()['simd']} path, "
+        f"DWR fitted 2,000 x 10 in {1e3 * seconds:.0f} ms on the {sf.build_info()['simd']} path, "
         f"at an effective sample size of {dwr.ess_:.0%}."
     )

@@ -15,6 +15,11 @@ def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
     return parse
 
 
+def typed(text: str) -> str:
+    """A name or a label as it was typed. In an ASCII locale Python leaves its UTF-8 undecoded."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def add_file_options(parser: argparse.ArgumentParser) -> Any:
     """Add the options for reading and writing, and return the group of those about columns."""
     parser.add_argument(
@@ -31,20 +36,27 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         help=".csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
     )
     add(
-        "--weight-name", default="weight", metavar="NAME", help="of the new column; default: weight"
+        "--weight-name",
+        default="weight",
+        type=typed,
+        metavar="NAME",
+        help="of the new column; default: weight",
     )
     add("--weights-only", action="store_true", help="write only the weights and an id column")
-    add("--id", metavar="COLUMN", help="that id column; default: a row number from 0")
+    add("--id", type=typed, metavar="COLUMN", help="that id column; default: a row number from 0")
+    add("--escape-formulas", action="store_true", help="put ' before text such as =1+1 in a CSV")
     add("-q", "--quiet", action="store_true", help="show no progress and no summary")
     columns = parser.add_argument_group("columns")
     add = columns.add_argument
     add(
         "--sample-weight",
+        type=typed,
         metavar="COLUMN",
         help="existing weights; the output is their product with the new",
     )
     add(
         "--by",
+        type=typed,
         metavar="COLUMN",
         help="the treatment for --method balance, or the environment for dvd",
     )
@@ -59,6 +71,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         dest="na_values",
         action="append",
         default=[],
+        type=typed,
         metavar="TEXT",
         help="another spelling of a missing value; repeatable",
     )
@@ -67,6 +80,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         dest="keep_values",
         action="append",
         default=[],
+        type=typed,
         metavar="TEXT",
         help="a label, such as NA, that is not a missing value; repeatable",
     )

@@ -4,25 +4,20 @@ import argparse
 from contextlib import ExitStack
 from typing import Any
 
-from stablefit._atomic import atomic_write
-from stablefit._cli.job import Job, ranks
-from stablefit._cli.options import add_file_options, integer_from
-from stablefit._cli.summary import Summary
-from stablefit._weighers.balancer import ConfounderBalancer
-from stablefit._weighers.base import Weigher
-from stablefit._weighers.decorrelator import Decorrelator
-from stablefit._weighers.dvd import DVD
-from stablefit._weighers.global_balancer import GlobalBalancer
-from stablefit._weighers.srdo import SRDO
+import stablefit as sf
+from stablefit._cli.job import flags_for, opened
+from stablefit._cli.options import add_file_options, integer_from, typed
+from stablefit._utils.atomic import atomic_write
 
-_METHODS: dict[str, tuple[Any, dict[str, str]]] = {
-    "rank": (Decorrelator, {"features": "rank"}),
-    "linear": (Decorrelator, {"features": "linear"}),
-    "rff": (Decorrelator, {"features": "rff"}),
-    "balance": (ConfounderBalancer, {}),
-    "global": (GlobalBalancer, {}),
-    "srdo": (SRDO, {}),
-    "dvd": (DVD, {}),
+# The class, its fixed options, and the argument of its `fit` that --by gives.
+_METHODS: dict[str, tuple[str, dict[str, str], str | None]] = {
+    "rank": ("Decorrelator", {"features": "rank"}, None),
+    "linear": ("Decorrelator", {"features": "linear"}, None),
+    "rff": ("Decorrelator", {"features": "rff"}, None),
+    "balance": ("ConfounderBalancer", {}, "y"),
+    "global": ("GlobalBalancer", {}, None),
+    "srdo": ("SRDO", {}, None),
+    "dvd": ("DVD", {}, "environments"),
 }
 _PASSED = ["min_ess", "min_weight", "max_weight", "n_frequencies", "max_iter", "tol", "device"]
 
@@ -50,51 +45,60 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("categorical", "use these as categories, whatever they hold"),
     ]:
         default: Any = None if name == "columns" else []
-        add(f"--{name}", nargs="+", action="extend", default=default, metavar="COLUMN", help=text)
+        add(
+            f"--{name}",
+            nargs="+",
+            action="extend",
+            default=default,
+            type=typed,
+            metavar="COLUMN",
+            help=text,
+        )
     add = parser.add_argument_group("evidence").add_argument
     add("--report", action="append", default=[], metavar="FILE", help=".json or .html; repeatable")
     add("--save", metavar="FILE", help="keep the weigher, for `stablefit apply`")
 
 
 def run(options: argparse.Namespace) -> None:
-    weigher = _weigher(options)
-    for path in options.report:
-        if not path.lower().endswith((".json", ".html", ".htm")):
-            raise ValueError(f"--report must end in .json or .html; got {path}.")
-    with ranks(options) as team:
-        job = Job(options, team, [*options.report, options.save])
-        weigher._fit(job.stream, options.by, options.sample_weight, team)
-        summary, report = Summary.of(job.reader, weigher.weights_, options.output), weigher.report()
-        for name, cluster in zip(
-            weigher._schema.columns, getattr(weigher, "clusters_", ()), strict=False
-        ):
+    from stablefit._cli import pages
+
+    weigher, by = _weigher(options)
+    pages.check_names(options.report)
+    outputs = [*options.report, *filter(None, [options.save])]
+    with (
+        opened(options, outputs, []) as (stream, first),
+        ExitStack() as reports,
+        stream.writing(options.output, **flags_for(stream.writing, options)) as write,
+    ):
+        weigher.fit(stream, sample_weight=options.sample_weight, **by)
+        summary, report = write(weigher.weights_), weigher.report()
+        names = getattr(weigher, "feature_names_in_", summary.roles)
+        for name, cluster in zip(names, getattr(weigher, "clusters_", ()), strict=False):
             summary.roles[name] += f", in cluster {cluster}"
-        with ExitStack() as reports, job.writing(weigher.weights_):
-            for path in options.report if team.rank == 0 else []:
-                as_json = path.lower().endswith(".json")
-                text = (
-                    summary.as_json(report, weigher._plain_options())
-                    if as_json
-                    else summary.as_html(report)
-                )
-                file = reports.enter_context(atomic_write(path))
-                file.write(text.encode(errors="backslashreplace"))
-                file.flush()
-            if options.save and team.rank == 0:
-                weigher.save(options.save, weights=False)
-    if team.rank == 0 and not options.quiet:
+        for path in options.report if first else []:
+            if pages.is_json(path):
+                text = pages.weights_json(weigher, summary, options.missing)
+            else:
+                text = pages.weights_html(report, summary)
+            file = reports.enter_context(atomic_write(path))
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+        if options.save and first:
+            weigher.save(options.save, weights=False)
+    if first and not options.quiet:
         print(f"{summary}\n\n{report}")
 
 
-def _weigher(options: argparse.Namespace) -> Weigher:
-    kind, fixed = _METHODS[options.method]
+def _weigher(options: argparse.Namespace) -> tuple[Any, dict[str, str]]:
+    """The weigher, and --by as an argument of its `fit`."""
+    name, fixed, by = _METHODS[options.method]
+    kind = getattr(sf, name)
     given = {name: value for name in _PASSED if (value := getattr(options, name)) is not None}
     for name in given:
         if name not in kind().get_params() or (name == "n_frequencies" and options.method != "rff"):
             raise ValueError(f"--method {options.method} has no --{name.replace('_', '-')}.")
-    if bool(kind._y_holds) != (options.by is not None):
-        raise ValueError(
-            f"--method {options.method} {'needs' if kind._y_holds else 'has no'} --by."
-        )
+    if bool(by) != (options.by is not None):
+        raise ValueError(f"--method {options.method} {'needs' if by else 'has no'} --by.")
     verbose = False if options.quiet else None
-    return kind(**fixed, **given, random_state=options.seed, verbose=verbose)
+    weigher = kind(**fixed, **given, random_state=options.seed, verbose=verbose)
+    return weigher, {by: options.by} if by else {}

@@ -1,25 +1,26 @@
-import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit import _native
-from stablefit._estimators.linear import LinearClassifier
-from stablefit._features import halves_map
-from stablefit._rows import Rows
-from stablefit._schema import Table
+from stablefit._backend import _native
+from stablefit._data.estimator import all_or_nothing
+from stablefit._data.features import halves_map
+from stablefit._data.rows import Rows
+from stablefit._data.table import learn_table
+from stablefit._estimators.linear import LinearClassifier, log_probabilities
 from stablefit._solvers.linear import logistic
 from stablefit._solvers.weight_function import Solution, within_limits
-from stablefit._table import learn_table
-from stablefit._validation import Array, check_number
+from stablefit._utils.messages import warn
+from stablefit._utils.types import TableLike, VectorLike
+from stablefit._utils.validation import check_number
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.global_balancer import GlobalBalancer
 from stablefit._weighers.report import Report
-from stablefit._weighers.survey import Survey
 
 _MOST_ROUNDS = 30
+_MOST_LOSS = 10
 _SETTLED = 1e-3  # the root-mean-square change of the weights in a round
 
 
@@ -37,7 +38,7 @@ class CRLRClassifier(LinearClassifier):
     alpha : float, default=1e-4
     l1_ratio : float, default=0.0
         As for `DWRClassifier`.
-    min_ess, min_weight, max_weight, max_iter, tol, verbose
+    min_ess, min_weight, max_weight, max_iter, tol, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -62,6 +63,7 @@ class CRLRClassifier(LinearClassifier):
         max_iter: int = 2000,
         tol: float = 1e-4,
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.loss_weight = loss_weight
         self.alpha = alpha
@@ -72,8 +74,10 @@ class CRLRClassifier(LinearClassifier):
         self.max_iter = max_iter
         self.tol = tol
         self.verbose = verbose
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Learn the weights and the model. The arguments are those of `DWRClassifier.fit`."""
         check_number(self.loss_weight, "loss_weight", 0, 10)
         check_number(self.alpha, "alpha", 0)
@@ -83,39 +87,48 @@ class CRLRClassifier(LinearClassifier):
         limits = balancer.set_params(
             **{name: getattr(self, name) for name in shared}
         )._check_options()
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        target, rows = self._read_target(y, len(matrix), base), Rows(matrix, base)
+        table = learn_table(self, X, y, sample_weight)
+        target, rows, schema = self._read_target(table), table.rows, table.schema
+        matrix, sample_weight = rows.X, rows.sample_weight
         lean, weights, change, rounds = np.ones(len(matrix)), np.zeros(len(matrix)), np.inf, 0
         halves = _native.features(matrix, halves_map(rows.sample())).round()  # split once for all
+        leaning = ColumnStats(Rows(halves, sample_weight), schema)
         while change > _SETTLED and rounds < _MOST_ROUNDS:
-            leaning = Rows(halves, lean if base is None else lean * base)
-            scores = lean * balancer._fit_table(Table(leaning, schema)).weights_
+            leaning.rows = Rows(halves, sample_weight).weighted(lean).in_memory()
+            leaning.sample = leaning.rows.sample()
+            balanced = balancer._minimise(leaning, *balancer._problem(table, leaning)[:2], limits)
+            scores = lean * balanced.weights
             previous = weights
             function, weights, ess = within_limits(
                 scores, rows, limits.low, limits.high, limits.spread
             )
-            weighted = Rows(matrix, weights if base is None else weights * base)
+            weighted = rows.weighted(weights).in_memory()
             self.coef_, self.intercept_ = logistic(
                 weighted, target, schema.names, self.alpha, self.l1_ratio
             )
             # Half steps, since full ones can swing between two fits.
-            lean = np.sqrt(lean * np.exp(-self.loss_weight * self._losses(matrix, target)))
+            fit = log_probabilities(matrix @ self.coef_.T + self.intercept_)
+            losses = np.minimum(-fit[np.arange(len(target)), target], _MOST_LOSS)
+            lean = np.sqrt(lean * np.exp(-self.loss_weight * losses))
             change, rounds = (
-                np.sqrt(np.average((weights - previous) ** 2, weights=base)),
+                np.sqrt(np.average((weights - previous) ** 2, weights=sample_weight)),
                 rounds + 1,
             )
-        self._schema, self.weights_, self.ess_, self.n_iter_ = schema, weights, ess, rounds
-        self.converged_ = bool(change <= _SETTLED and balancer.converged_)
-        survey = Survey(rows, schema)
-        survey.target((schema.sources != schema.sources[:, None]).astype(np.float64))
+        self._schema, self.ess_, self.n_iter_ = schema, ess, rounds
+        self.weights_ = table.spread(weights)
+        self.converged_ = bool(change <= _SETTLED and balanced.converged)
         solution = Solution(function, weights, ess, rounds, self.converged_)
-        self._report = survey.report(type(self).__name__, solution)
+        self._report = ColumnStats(rows, schema).report_all_pairs(type(self).__name__, solution)
+        if not balanced.converged:
+            warn(
+                f"CRLRClassifier's balancing stopped at max_iter={self.max_iter}.",
+                ConvergenceWarning,
+            )
         if change > _SETTLED:
-            warnings.warn(
+            warn(
                 f"CRLRClassifier's weights still moved by {change:.3f} after {rounds} rounds. "
                 "Lower loss_weight, or raise alpha.",
                 ConvergenceWarning,
-                stacklevel=2,
             )
         return self
 
@@ -123,9 +136,3 @@ class CRLRClassifier(LinearClassifier):
         """What the weights did to the training rows."""
         check_is_fitted(self, "weights_")
         return self._report
-
-    def _losses(self, matrix: Array, target: Array) -> Array:
-        scores = matrix @ self.coef_.T + self.intercept_
-        if scores.shape[1] == 1:
-            scores = np.hstack([np.zeros_like(scores), scores])
-        return np.minimum(-log_softmax(scores, axis=1)[np.arange(len(target)), target], 10)

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.estimator import all_or_nothing
+from stablefit._data.table import learn_table, note_columns
+from stablefit._data.vectors import rows_of
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
-from stablefit._rows import Rows
-from stablefit._schema import Table
 from stablefit._solvers.linear import least_squares, logistic
-from stablefit._table import learn_table
-from stablefit._validation import Array, check_number
+from stablefit._utils.types import Array, Device, Groups, Seed, TableLike, VectorLike
+from stablefit._utils.validation import check_number
 from stablefit._weighers.decorrelator import Decorrelator
 from stablefit._weighers.report import Report
 
@@ -27,16 +29,17 @@ class _DWR(LinearModel):
         l1_ratio: float = 0.0,
         features: str = "rank",
         n_frequencies: int = 10,
-        groups: Any = None,
-        pair_weights: Any = None,
+        groups: Groups = None,
+        pair_weights: ArrayLike | None = None,
         min_ess: float = 0.5,
         min_weight: float = 0.05,
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = None,
-        device: Any = "cpu",
+        random_state: Seed = None,
+        device: Device = "cpu",
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -52,8 +55,10 @@ class _DWR(LinearModel):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Learn the weights from X, then the model.
 
         Parameters
@@ -71,18 +76,14 @@ class _DWR(LinearModel):
         alpha = self._default_alpha if self.alpha is None else self.alpha
         check_number(alpha, "alpha", 0)
         check_number(self.l1_ratio, "l1_ratio", 0, 1)
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        target = self._read_target(y, len(matrix), base)
-
-        weigher = Decorrelator()
+        table = learn_table(self, X, y, sample_weight)
+        target, schema, weigher = self._read_target(table), table.schema, Decorrelator()
         weigher.set_params(**{name: getattr(self, name) for name in weigher.get_params()})
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self, name):
-                setattr(weigher, name, getattr(self, name))
-        weights = weigher._fit_table(Table(Rows(matrix, base), schema)).weights_
-        weighted = Rows(matrix, weights if base is None else weights * base)
+        note_columns(weigher, schema, hasattr(self, "feature_names_in_"))
+        weights = weigher._fit_table(table).weights_
+        weighted = table.rows.weighted(rows_of(weights, table.kept, "weights"))
         self.coef_, self.intercept_ = self._fit_model(
-            weighted, target, schema.names, alpha, self.l1_ratio
+            weighted.in_memory(), target, schema.names, alpha, self.l1_ratio
         )
         self._schema, self.weigher_ = schema, weigher
         self.weights_, self.ess_ = weights, weigher.ess_
@@ -107,7 +108,7 @@ class DWRRegressor(LinearRegressor, _DWR):
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
     features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
-tol, random_state, device, verbose
+tol, random_state, device, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -137,7 +138,7 @@ class DWRClassifier(LinearClassifier, _DWR):
     l1_ratio : float, default=0.0
         From 0 (ridge) to 1 (lasso).
     features, n_frequencies, groups, pair_weights, min_ess, min_weight, max_weight, max_iter, \
-tol, random_state, device, verbose
+tol, random_state, device, verbose, missing
         As for `Decorrelator`.
 
     Attributes

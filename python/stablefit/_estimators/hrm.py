@@ -6,11 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit import _native
+from stablefit._backend import _native
+from stablefit._data.estimator import all_or_nothing
+from stablefit._data.rows import Rows
+from stablefit._data.table import learn_table
+from stablefit._data.vectors import check_classes, read_environments, row_count
 from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._estimators.selecting import Selecting
-from stablefit._rows import Rows
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, MixturePass
 from stablefit._solvers.hrm.search import FOR_LABELS, FOR_VALUES, Bar, Search
@@ -20,8 +23,8 @@ from stablefit._solvers.linear import (
     logistic,
     standardised_table,
 )
-from stablefit._table import learn_table, read_environments, row_count
-from stablefit._validation import Array, check_number, check_width
+from stablefit._utils.types import Array, TableLike, VectorLike
+from stablefit._utils.validation import check_number, check_width
 
 _MAX_COLUMNS = 256
 _OUTLIER = 10  # in root-mean-square residuals of least squares
@@ -36,11 +39,21 @@ class _HRM(Selecting, LinearModel):
     _bar: Bar
     _run_pass: MixturePass = staticmethod(_native.mixture_pass)
 
-    def __init__(self, *, n_environments: int = 2, feedback: bool = True) -> None:
+    def __init__(
+        self, *, n_environments: int = 2, feedback: bool = True, missing: str = "error"
+    ) -> None:
         self.n_environments = n_environments
         self.feedback = feedback
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any, environments: Any = None, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(
+        self,
+        X: TableLike,
+        y: VectorLike,
+        environments: VectorLike = None,
+        sample_weight: VectorLike = None,
+    ) -> Self:
         """Find the environments and the unstable columns, and fit the model on the others.
 
         Parameters
@@ -60,18 +73,21 @@ class _HRM(Selecting, LinearModel):
         check_number(self.n_environments, "n_environments", 2, 32, integer=True)
         if not isinstance(self.feedback, bool | np.bool_):
             raise ValueError(f"feedback must be True or False; got {self.feedback!r}.")
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        target = self._read_target(y, len(matrix), base)
-        targets = self._target_columns(target)
+        table = learn_table(self, X, y, sample_weight, environments=environments)
+        matrix, schema, target = table.rows.X, table.schema, self._read_target(table)
+        count = row_count(sample_weight, table.kept, len(matrix))
+        targets, sample_weight = self._target_columns(target), table.rows.sample_weight
         check_width(matrix.shape[1], _MAX_COLUMNS)
-        given = None if environments is None else read_environments(environments, len(matrix), base)
+        given = None
+        if environments is not None:
+            given = read_environments(environments, table.kept, len(matrix), sample_weight)
 
-        rows, _, n_values = standardised_table(Rows(matrix, base), targets, schema.names)
+        rows, _, n_values = standardised_table(Rows(matrix, sample_weight), targets, schema.names)
         n_targets = targets.shape[1]
         if (usual := _usual_rows(rows, n_targets)) is not None:
-            trimmed = Rows(matrix, usual * (1.0 if base is None else base))
+            trimmed = Rows(matrix, usual * (1.0 if sample_weight is None else sample_weight))
             rows, _, n_values = standardised_table(trimmed, targets, schema.names)
-        data = Data(rows, n_targets, row_count(sample_weight, base, len(matrix)), self._run_pass)
+        data = Data(rows, n_targets, count, self._run_pass)
         # Inside the search a column is its position in u = (1, targets, columns).
         positions = np.arange(matrix.shape[1]) + 1 + n_targets
         numeric = np.array([category is None for category in schema.categories])[schema.sources]
@@ -90,12 +106,13 @@ class _HRM(Selecting, LinearModel):
         used = np.isin(positions, list(search.kept))
         masked = matrix if used.all() else matrix * used
         self.coef_, self.intercept_ = self._fit_model(
-            Rows(masked, base), target, schema.names, self._alpha, 0.0
+            Rows(masked, sample_weight), target, schema.names, self._alpha, 0.0
         )
         self.support_ = np.bincount(schema.sources, used) > 0
-        self.environments_ = given[0][given[1]] if given else _likeliest(search)
+        labels = given[0][given[1]] if given else _likeliest(search)
+        self.environments_ = np.asarray(environments) if given else table.spread_codes(labels)
         self._schema = schema
-        self._report = describe(type(self).__name__, search, schema, self.environments_, enough)
+        self._report = describe(type(self).__name__, search, schema, labels, enough)
         return self
 
     def report(self) -> HRMReport:
@@ -127,7 +144,7 @@ def _likeliest(search: Search) -> Array:
         return np.zeros(len(rows.X), dtype=np.intp)
     scores = [_native.row_scores(rows.X, None, form) for form in odds]
     codes = np.argmax([*scores, np.zeros(len(rows.X))], axis=0)
-    return np.argsort(np.argsort(-np.bincount(codes, rows.base), kind="stable"))[codes]
+    return np.argsort(np.argsort(-np.bincount(codes, rows.sample_weight), kind="stable"))[codes]
 
 
 class HRMRegressor(LinearRegressor, _HRM):
@@ -141,13 +158,15 @@ class HRMRegressor(LinearRegressor, _HRM):
         How many latent environments to look for. Ignored when they are given to `fit`.
     feedback : bool, default=True
         Whether the two steps feed each other. False is one round, on all columns: HRMˢ.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
     support_ : ndarray of bool, shape (n_columns,)
     environments_ : ndarray of shape (n_rows,)
         Each training row's environment: as given, or else its likeliest one, numbered from the
-        largest. All 0 if no column was dropped.
+        largest. All 0 if no column was dropped, and -1 for a row that ``missing`` dropped.
     coef_ : ndarray of shape (n_coefficients,)
         0 for a dropped column. A categorical column has one for each level.
     coef_names_ : ndarray of str
@@ -167,7 +186,7 @@ class HRMClassifier(LinearClassifier, _HRM):
 
     Parameters
     ----------
-    n_environments, feedback
+    n_environments, feedback, missing
         As for `HRMRegressor`.
 
     Attributes
@@ -184,6 +203,5 @@ class HRMClassifier(LinearClassifier, _HRM):
     _bar = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
-        if len(self.classes_) > _MAX_COLUMNS:
-            raise ValueError(f"y has {len(self.classes_):,} classes; the limit is {_MAX_COLUMNS}.")
-        return target[:, None] == np.arange(len(self.classes_) == 2, len(self.classes_))
+        check_classes(len(self.classes_), _MAX_COLUMNS)
+        return target[:, None] == np.arange(int(len(self.classes_) == 2), len(self.classes_))

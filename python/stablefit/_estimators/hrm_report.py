@@ -3,11 +3,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stablefit._display import Displayed, Table
-from stablefit._schema import Schema
+from stablefit._data.schema import Schema
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.search import Search
-from stablefit._validation import Array
+from stablefit._utils.display import Displayed, Table
+from stablefit._utils.types import Array
 
 
 class Verdict(NamedTuple):

@@ -8,18 +8,19 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from stablefit._solvers.floor import warm_starts
-from stablefit._validation import Array, check_number
+from stablefit._solvers.ess_search import warm_starts
+from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
+from stablefit._utils.validation import check_number
 from stablefit.metrics import environment_errors
 
 _FLOORS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
-def last_step(model: Any) -> Any:
+def last_step(model: Estimator) -> Any:
     return last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
-def ess_grid(estimator: Any, min_ess: Sequence[float] = _FLOORS) -> dict[str, list[float]]:
+def ess_grid(estimator: Estimator, min_ess: Sequence[float] = _FLOORS) -> dict[str, list[float]]:
     """A ``param_grid`` over an estimator's ``min_ess``, wherever that is nested.
 
     Its first value is always 1: uniform weights, which then also win a tie.
@@ -71,9 +72,9 @@ class ESSPath:
 
     def errors(
         self,
-        X: Any,
-        y: Any,
-        environments: Any = None,
+        X: TableLike,
+        y: VectorLike,
+        environments: VectorLike = None,
         *,
         metric: str | Callable[..., float] | None = None,
     ) -> Array:
@@ -99,9 +100,9 @@ class ESSPath:
 
     def best(
         self,
-        X: Any,
-        y: Any,
-        environments: Any = None,
+        X: TableLike,
+        y: VectorLike,
+        environments: VectorLike = None,
         *,
         metric: str | Callable[..., float] | None = None,
         margin: float = 0.02,
@@ -116,7 +117,12 @@ class ESSPath:
 
 
 def ess_path(
-    estimator: Any, X: Any, y: Any = None, *, min_ess: Sequence[float] = _FLOORS, **fit_params: Any
+    estimator: Estimator,
+    X: TableLike,
+    y: VectorLike = None,
+    *,
+    min_ess: Sequence[float] = _FLOORS,
+    **fit_params: Any,
 ) -> ESSPath:
     """Fit an estimator at each floor on the ESS. Each solve starts where the last one ended.
 

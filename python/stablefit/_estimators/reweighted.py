@@ -5,13 +5,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from stablefit._validation import Array
+from stablefit._data.encoder import POLICIES
+from stablefit._data.estimator import TableEstimator, all_or_nothing
+from stablefit._data.table import in_training_order, with_gaps_filled
+from stablefit._data.vectors import rows_of
+from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
+from stablefit._utils.validation import check_choice, gaps_in
 from stablefit._weighers.decorrelator import Decorrelator
 from stablefit._weighers.report import Report
 
@@ -20,7 +25,7 @@ def _learner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
-class Reweighted(MetaEstimatorMixin, BaseEstimator):
+class Reweighted(MetaEstimatorMixin, TableEstimator):
     """Any learner, fitted with a weigher's weights as its ``sample_weight``.
 
     Parameters
@@ -29,6 +34,9 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
         Its ``fit`` must take ``sample_weight``. For a Pipeline, the last step gets the weights.
     weigher : weigher, optional
         ``Decorrelator()`` by default. It sees the same X and y as the estimator.
+    missing : {"error", "drop", "fill"}, default="error"
+        Unless it is "error", the weigher's. The estimator is fitted without the rows that were
+        dropped. Gaps in numbers are filled for it too, unless it takes them itself.
 
     Attributes
     ----------
@@ -42,16 +50,20 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar = {"environments": True}
 
-    def __init__(self, estimator: Any, weigher: Any = None) -> None:
+    def __init__(
+        self, estimator: Estimator, weigher: Estimator = None, *, missing: str = "error"
+    ) -> None:
         self.estimator = estimator
         self.weigher = weigher
+        self.missing = missing
 
+    @all_or_nothing
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        environments: Any = None,
+        X: TableLike,
+        y: VectorLike = None,
+        sample_weight: VectorLike = None,
+        environments: VectorLike = None,
         **fit_params: Any,
     ) -> Self:
         """Fit the weigher, then the estimator, which also receives `fit_params`.
@@ -62,6 +74,9 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
         if keyword in fit_params:
             raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
+        check_choice(self.missing, "missing", POLICIES)
+        if self.missing != "error":
+            weigher.set_params(missing=self.missing)
         own, its = (
             {"environments": environments}
             if environments is not None and has_fit_parameter(part, "environments")
@@ -69,11 +84,19 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
             for part in (weigher, self.estimator)
         )
         weights = weigher.fit(X, y, sample_weight=sample_weight, **own).weights_
-        combined = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))
-        self.estimator_ = clone(self.estimator).fit(
-            X, y, **{keyword: combined}, **its, **fit_params
-        )
         self.weigher_, self.weights_ = weigher, weights
+        its[keyword] = weights * (1 if sample_weight is None else np.asarray(sample_weight, float))
+        if getattr(weigher, "missing", None) == "drop":
+            kept = (weights > 0) & ~np.isnan(its[keyword])
+            if y is not None:
+                kept &= ~gaps_in(np.asarray(y)).reshape(len(kept), -1).any(axis=1)
+            X, y = _safe_indexing(X, np.flatnonzero(kept)), rows_of(y, kept, "y")
+            its = {name: rows_of(value, kept, name) for name, value in its.items()}
+            fit_params = {
+                name: rows_of(value, kept, name) if np.shape(value)[:1] == kept.shape else value
+                for name, value in fit_params.items()
+            }
+        self.estimator_ = clone(self.estimator).fit(self._prepared(X), y, **its, **fit_params)
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -101,37 +124,49 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
     def feature_names_in_(self) -> Array:
         return self.weigher_.feature_names_in_
 
-    def _fitted(self) -> Any:
+    def _prepared(self, X: TableLike) -> Any:
+        """X as the estimator takes it."""
         check_is_fitted(self)
-        return self.estimator_
+        X, estimator = in_training_order(self, X), self.estimator
+        takes_gaps = not hasattr(estimator, "__sklearn_tags__") or (
+            isinstance(estimator, Pipeline) or get_tags(estimator).input_tags.allow_nan
+        )
+        if takes_gaps or getattr(self.weigher_, "missing", "error") == "error":
+            return X
+        return with_gaps_filled(self.weigher_, X, self.weigher_._schema)
 
     @available_if(_learner_has("predict"))
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """The estimator's predictions."""
-        return self._fitted().predict(X)
+        X = self._prepared(X)
+        return self.estimator_.predict(X)
 
     @available_if(_learner_has("predict_proba"))
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
         """The estimator's class probabilities."""
-        return self._fitted().predict_proba(X)
+        X = self._prepared(X)
+        return self.estimator_.predict_proba(X)
 
     @available_if(_learner_has("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: TableLike) -> Array:
         """The estimator's class log-probabilities."""
-        return self._fitted().predict_log_proba(X)
+        X = self._prepared(X)
+        return self.estimator_.predict_log_proba(X)
 
     @available_if(_learner_has("decision_function"))
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: TableLike) -> Array:
         """The estimator's decision scores."""
-        return self._fitted().decision_function(X)
+        X = self._prepared(X)
+        return self.estimator_.decision_function(X)
 
     @available_if(_learner_has("score"))
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: VectorLike = None, sample_weight: VectorLike = None) -> float:
         """The estimator's score. The learned weights play no part in it."""
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self._fitted().score(X, y, **extra)
+        X = self._prepared(X)
+        return self.estimator_.score(X, y, **extra)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if hasattr(self.estimator, "__sklearn_tags__"):
             inner = deepcopy(get_tags(self.estimator))
@@ -140,7 +175,7 @@ class Reweighted(MetaEstimatorMixin, BaseEstimator):
         return tags
 
 
-def _weight_keyword(estimator: Any) -> str:
+def _weight_keyword(estimator: Estimator) -> str:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         keyword = _weight_keyword(last)

@@ -1,16 +1,19 @@
 """SAL, and the baselines that HRM is compared with."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from stablefit._data.estimator import all_or_nothing
+from stablefit._data.rows import Rows
+from stablefit._data.table import learn_table
+from stablefit._data.vectors import read_environments
 from stablefit._estimators.linear import LinearRegressor
-from stablefit._rows import Rows
 from stablefit._solvers import robust
 from stablefit._solvers.linear import environment_moments, standardised_table
-from stablefit._table import learn_table, read_environments
-from stablefit._validation import Array, check_number, check_width
+from stablefit._utils.types import Array, TableLike, VectorLike
+from stablefit._utils.validation import check_number, check_width
 
 _MAX_COLUMNS = 1024
 
@@ -18,7 +21,14 @@ _MAX_COLUMNS = 1024
 class _MomentRegressor(LinearRegressor, ABC):
     _needs_environments = False
 
-    def fit(self, X: Any, y: Any, environments: Any = None, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(
+        self,
+        X: TableLike,
+        y: VectorLike,
+        environments: VectorLike = None,
+        sample_weight: VectorLike = None,
+    ) -> Self:
         """Fit the model, on standardised columns and target.
 
         Parameters
@@ -33,17 +43,22 @@ class _MomentRegressor(LinearRegressor, ABC):
         -------
         self
         """
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        check_width(matrix.shape[1], _MAX_COLUMNS)
-        target = self._read_target(y, len(matrix), base)
-        rows, scaler, _ = standardised_table(Rows(matrix, base), target[:, None], schema.names)
+        if not self._needs_environments:
+            environments = None
+        table = learn_table(self, X, y, sample_weight, environments=environments)
+        check_width(table.rows.X.shape[1], _MAX_COLUMNS)
+        target, schema = self._read_target(table), table.schema
+        rows, scaler, _ = standardised_table(table.rows, target[:, None], schema.names)
         if not self._needs_environments:
             parts = rows.moments()[None]
         elif environments is None:
             raise ValueError(f"{type(self).__name__} needs environments: a label for each row.")
         else:
-            parts = environment_moments(rows, read_environments(environments, len(matrix), base)[1])
+            codes = read_environments(environments, table.kept, len(target), rows.sample_weight)[1]
+            parts = environment_moments(rows, codes)
         solution = self._solve(rows, parts)
+        if isinstance(self, EIIL):
+            self.environments_: Array = table.spread_codes(self.environments_)
         unit = 1 / scaler.scale[0] if scaler.scale[0] else 0.0
         self.coef_ = solution[1:] * scaler.scale[1:] * unit
         level = solution[0] + solution[1:] @ scaler.offset[1:] - scaler.offset[0]
@@ -68,6 +83,8 @@ class SALRegressor(_MomentRegressor):
         The costs minimise the sum of the environments' losses plus `alpha` times their range.
     gamma : float, default=1e-5
         The price of the cheapest column. Costs run from 1 to 10⁹.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
@@ -77,9 +94,10 @@ class SALRegressor(_MomentRegressor):
 
     _needs_environments = True
 
-    def __init__(self, *, alpha: float = 10.0, gamma: float = 1e-5) -> None:
+    def __init__(self, *, alpha: float = 10.0, gamma: float = 1e-5, missing: str = "error") -> None:
         self.alpha = alpha
         self.gamma = gamma
+        self.missing = missing
 
     def _solve(self, rows: Rows, parts: Array) -> Array:
         check_number(self.alpha, "alpha", 0, 1e12)
@@ -95,6 +113,8 @@ class IRM(_MomentRegressor):
     ----------
     penalty : float, default=100.0
         The weight of E[ŷ(ŷ − y)]² beside the mean squared error, in each environment.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
@@ -104,8 +124,9 @@ class IRM(_MomentRegressor):
 
     _needs_environments = True
 
-    def __init__(self, *, penalty: float = 100.0) -> None:
+    def __init__(self, *, penalty: float = 100.0, missing: str = "error") -> None:
         self.penalty = penalty
+        self.missing = missing
 
     def _solve(self, rows: Rows, parts: Array) -> Array:
         check_number(self.penalty, "penalty", 0, 1e12)
@@ -121,6 +142,8 @@ class EIIL(IRM):
     ----------
     penalty : float, default=100.0
         As for `IRM`.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
@@ -145,6 +168,8 @@ class DRO(_MomentRegressor):
     ----------
     radius : float, default=0.05
         That distance, in standard deviations.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
@@ -152,8 +177,9 @@ class DRO(_MomentRegressor):
     intercept_ : float
     """
 
-    def __init__(self, *, radius: float = 0.05) -> None:
+    def __init__(self, *, radius: float = 0.05, missing: str = "error") -> None:
         self.radius = radius
+        self.missing = missing
 
     def _solve(self, rows: Rows, parts: Array) -> Array:
         check_number(self.radius, "radius", 0)

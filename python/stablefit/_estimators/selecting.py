@@ -1,10 +1,11 @@
 from typing import Any
 
-import narwhals.stable.v2 as nw
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from stablefit._validation import Array
+from stablefit._data.columns import as_frame
+from stablefit._data.table import in_training_order
+from stablefit._utils.types import Array, TableLike
 
 
 class Selecting(SelectorMixin):
@@ -12,14 +13,13 @@ class Selecting(SelectorMixin):
 
     support_: Array
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Any:
         """The kept columns of X. A frame with columns that are not numbers stays a frame."""
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
-        if not isinstance(frame, nw.DataFrame) or all(
-            t.is_numeric() for t in frame.schema.dtypes()
-        ):
-            return super().transform(X)
         kept = self.get_support(indices=True).tolist()
+        X = in_training_order(self, X)
+        frame = as_frame(X)
+        if frame is None or all(kind.is_numeric() for kind in frame.schema.dtypes()):
+            return super().transform(X)
         validate_data(self, X, skip_check_array=True, reset=False)
         return frame[:, kept].to_native()
 

@@ -1,29 +1,23 @@
-import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
+from stablefit._data.estimator import TableEstimator, all_or_nothing
+from stablefit._data.table import learn_table
+from stablefit._data.vectors import check_classes, read_values, row_count, target_column
 from stablefit._estimators.selecting import Selecting
-from stablefit._rows import Rows
 from stablefit._solvers.linear import standardised_table
 from stablefit._solvers.selection import Selection
-from stablefit._table import learn_table, row_count, target_column
-from stablefit._validation import (
-    Array,
-    as_vector,
-    check_choice,
-    check_finite,
-    check_number,
-    label_codes,
-    looks_like_classes,
-)
+from stablefit._utils.messages import warn
+from stablefit._utils.types import Array, TableLike, VectorLike
+from stablefit._utils.validation import check_choice, check_number, label_codes, looks_like_classes
 
 _MAX_CLASSES = 256
 _ROWS_PER_COLUMN = 5
 
 
-class StableSelector(Selecting, BaseEstimator):
+class StableSelector(Selecting, TableEstimator):
     """Keeps the columns whose effect on the target survives reweighting.
 
     Put it in a Pipeline before a model, which is then fitted without weights. A `sample_weight` of
@@ -38,6 +32,8 @@ class StableSelector(Selecting, BaseEstimator):
         The effective sample size of the weights. 1 only drops the insignificant columns.
     threshold : float, default=3.0
         In standard errors: how large an effect, and a fall in it, must be to count.
+    missing : {"error", "drop", "fill"}, default="error"
+        As for `Decorrelator`.
 
     Attributes
     ----------
@@ -48,12 +44,21 @@ class StableSelector(Selecting, BaseEstimator):
         The share of a column's coefficient that the weights left, or 1 if it was never tested.
     """
 
-    def __init__(self, *, task: str = "auto", min_ess: float = 0.5, threshold: float = 3.0) -> None:
+    def __init__(
+        self,
+        *,
+        task: str = "auto",
+        min_ess: float = 0.5,
+        threshold: float = 3.0,
+        missing: str = "error",
+    ) -> None:
         self.task = task
         self.min_ess = min_ess
         self.threshold = threshold
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Choose the columns.
 
         Parameters
@@ -71,23 +76,29 @@ class StableSelector(Selecting, BaseEstimator):
         check_choice(self.task, "task", ["auto", "regression", "classification"])
         check_number(self.min_ess, "min_ess", 0.01, 1)
         check_number(self.threshold, "threshold", 0)
-        matrix, base, schema = learn_table(self, X, sample_weight)
-        targets, labels = self._targets(target_column(self, y, len(matrix)), base)
-        rows, _, n_values = standardised_table(Rows(matrix, base), targets, schema.names)
-        count, split = row_count(sample_weight, base, len(matrix)), targets.shape[1]
+        table = learn_table(self, X, y, sample_weight)
+        matrix, schema = table.rows.X, table.schema
+        count = row_count(sample_weight, table.kept, len(matrix))
+        sample_weight = table.rows.sample_weight
+        targets, labels = self._targets(
+            target_column(self, table.target, len(matrix)), sample_weight
+        )
+        rows, _, n_values = standardised_table(table.rows, targets, schema.names)
+        split = targets.shape[1]
         kept = np.ones(matrix.shape[1], bool)
         unstable, left = ~kept, np.ones(len(kept))
         if count < _ROWS_PER_COLUMN * len(kept) or n_values[:split].max() == 1:
-            warnings.warn(
+            warn(
                 f"StableSelector keeps every column: its tests need {_ROWS_PER_COLUMN} rows for "
-                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}.",
-                stacklevel=2,
+                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}."
             )
         else:
             kept, unstable, left = Selection(
                 rows.X[:, split:],
                 rows.X[:, :split],
-                np.ones(len(matrix)) if base is None else base * (count / base.sum()),
+                np.ones(len(matrix))
+                if sample_weight is None
+                else sample_weight * (count / sample_weight.sum()),
                 schema.sources,
                 n_values[split:] > 2,
                 self.min_ess,
@@ -99,22 +110,17 @@ class StableSelector(Selecting, BaseEstimator):
         self.survival_ = np.bincount(schema.sources, left) / np.bincount(schema.sources)
         return self
 
-    def _targets(self, column: Array, base: Array | None) -> tuple[Array, bool]:
+    def _targets(self, column: Array, sample_weight: Array | None) -> tuple[Array, bool]:
         """The target's columns, and whether they are indicators of classes."""
         if self.task != "regression":
             levels, codes = label_codes(column, "y")
-            present = np.flatnonzero(np.bincount(codes, base))
+            present = np.flatnonzero(np.bincount(codes, sample_weight))
             if self.task == "classification" or looks_like_classes(levels[present]):
-                if len(present) > _MAX_CLASSES:
-                    raise ValueError(
-                        f"y has {len(present):,} classes; the limit is {_MAX_CLASSES}."
-                    )
+                check_classes(len(present), _MAX_CLASSES)
                 return codes[:, None] == present[int(len(present) == 2) :], True
-        values = as_vector(column, len(column), "y")
-        check_finite(values, name="y")
-        return values[:, None], False
+        return read_values(column)[:, None], False
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags

@@ -1,9 +1,5 @@
-"""Files and batches in, and rows with weights out, through pyarrow.
+"""Files and batches in, and rows with weights out.
 
-`source` gives Arrow batches, by way of `text` and `dialect` for text. `profile` measures each
-column, `roles` decides how to use it, and `encode` writes the matrix that the solver walks.
+`source` gives Arrow batches, `text` gives types to those that came without, `choose` picks the
+columns, and `reader` hands them to the encoder. Only `stream` and `options` load without pyarrow.
 """
-
-from stablefit._extras import require
-
-require("pyarrow", "io", "Reading files and batches")

@@ -3,11 +3,23 @@
 import os
 import tempfile
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from stablefit._disk import explaining_scratch
+from stablefit._data.disk import explaining_scratch
+from stablefit._utils.types import Arrow
+
+
+class Place(NamedTuple):
+    """Where a batch starts."""
+
+    label: str
+    first_row: int
+    is_text: bool
+
+    def of(self, row: int) -> str:
+        return f"data row {self.first_row + row + 1:,} of {self.label}"
 
 
 def batch_rows(n_columns: int) -> int:
@@ -20,12 +32,12 @@ class BatchFile:
     def __init__(self) -> None:
         self._file: Any = None
 
-    def put(self, batch: Any) -> tuple[int, int]:
+    def put(self, batch: Arrow) -> tuple[int, int]:
         """Store a batch, and return the key for `get`."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
-        with explaining_scratch(tempfile.gettempdir()):
+        with explaining_scratch():
             if self._file is None:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with its owner)
                 weakref.finalize(self, self._file.raw.close)
@@ -33,6 +45,6 @@ class BatchFile:
             self._file.flush()
         return key
 
-    def get(self, key: tuple[int, int]) -> Any:
+    def get(self, key: tuple[int, int]) -> Arrow:
         offset, size = key
         return pa.ipc.open_stream(os.pread(self._file.fileno(), size, offset)).read_next_batch()

@@ -1,21 +1,21 @@
 """How to read a source."""
 
 import codecs
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
-from functools import cached_property
 
-from stablefit._io.values import MISSING
-from stablefit._validation import check_choice, check_number
+from stablefit._data.encoder import POLICIES
+from stablefit._utils.messages import option
+from stablefit._utils.validation import check_choice, check_number
 
 MAX_INPUT_COLUMNS = 16_384
-_FLAGS = {"na_values": "--na", "keep_values": "--keep", "y": "--by"}
+RANK = "{rank}"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Options:
-    """The arguments of `Stream`."""
+    """The keywords of `Stream`, which explains them."""
 
     columns: Sequence[str] | None = None
     exclude: Sequence[str] = ()
@@ -23,60 +23,41 @@ class Options:
     missing: str = "error"
     na_values: Sequence[str] = ()
     keep_values: Sequence[str] = ()
-    quoting: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    quoting: bool | None = None
     skip_rows: int | None = None
     skip_footer: int | None = None
     verbose: bool | None = None
-    as_flags: bool = False  # whether messages spell options as the command does
 
     def __post_init__(self) -> None:
-        check_choice(self.missing, self.name("missing"), ["error", "drop", "fill"])
+        for name in ("columns", "exclude", "categorical", "na_values", "keep_values"):
+            if (items := getattr(self, name)) is not None or name != "columns":
+                several = isinstance(items, Iterable) and not isinstance(items, str)
+                setattr(self, name, [str(item) for item in (items if several else [items])])
+        check_choice(self.missing, option("missing"), POLICIES)
         if self.decimal is not None:
-            check_choice(self.decimal, self.name("decimal"), [".", ","])
-        for option in ("header", "quoting"):
-            if (value := getattr(self, option)) not in (None, True, False):
-                raise ValueError(f"{option} must be True, False or None; got {value!r}.")
-        for option in ("skip_rows", "skip_footer"):
-            if getattr(self, option) is not None:
-                check_number(getattr(self, option), self.name(option), 0, 10_000, integer=True)
+            check_choice(self.decimal, option("decimal"), [".", ","])
+        for name in ("header", "quoting"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise ValueError(f"{name} must be True, False or None; got {value!r}.")
+        for name in ("skip_rows", "skip_footer"):
+            if getattr(self, name) is not None:
+                check_number(getattr(self, name), option(name), 0, 10_000, integer=True)
         mark = self.delimiter
         if mark is not None and not (
             isinstance(mark, str) and len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'
         ):
-            raise ValueError(f"{self.name('delimiter')} must be one character; got {mark!r}.")
+            raise ValueError(f"{option('delimiter')} must be one character; got {mark!r}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, TypeError):
-            raise ValueError(f"{self.name('encoding')} is unknown: {self.encoding!r}.") from None
+            raise ValueError(f"{option('encoding')} is unknown: {self.encoding!r}.") from None
 
-    @cached_property
-    def missing_words(self) -> frozenset[str]:
-        return MISSING.difference(self.keep_values).union(self.na_values)
 
-    def either(self, option: str) -> str:
-        """Both settings of a switch."""
-        return f"--{option} or --no-{option}" if self.as_flags else f"{option}=True or False"
-
-    def name(self, option: str, value: str | None = None) -> str:
-        """An option, and perhaps a value for it, as this user would write it."""
-        if not self.as_flags:
-            return option if value is None else f"{option}={value!r}"
-        flag = _FLAGS.get(option, "--" + option.replace("_", "-"))
-        return flag if value is None else f"{flag} {value}"
-
-    def find(self, wanted: Sequence[str], names: Sequence[str], option: str) -> list[str]:
-        """The columns that an option names. The command's may be joined by commas."""
-        known, found = set(names), []
-        for item in wanted:
-            found += item.split(",") if self.as_flags and item not in known else [item]
-        for name in found:
-            if name not in known:
-                close = get_close_matches(name, names, 1)
-                listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
-                hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listed}."
-                raise ValueError(f"{option} names {name!r}, which is not a column. {hint}")
-        return list(dict.fromkeys(found))
+def as_paths(data: object) -> list[str] | None:
+    items = data if isinstance(data, list | tuple) and data else [data]
+    paths = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    return paths if len(paths) == len(items) else None

@@ -1,81 +1,81 @@
 """Files, folders, arrays or batches as one table of Arrow batches."""
 
-import os
-import re
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+
+from stablefit._utils.extras import require
+
+require("pyarrow", "io", "Reading files and batches")
 
 import numpy as np
 import pyarrow as pa
 
-from stablefit._io.batches import BatchFile
-from stablefit._io.options import MAX_INPUT_COLUMNS, Options
-from stablefit._io.parts import ArrayPart, BatchesPart, ParquetPart, matlab_table, share
-from stablefit._io.text import TextPart
-from stablefit._progress import progress_bar
-from stablefit._team import Team
-from stablefit._validation import check_width
-
-RANK = "{rank}"
-_FAMILIES = [(".parquet", ".pq"), (".csv", ".tsv", ".csv.gz", ".tsv.gz"), (".npy",), (".mat",)]
-
-_NOTES = re.compile(r"(?i)^(readme|licen[cs]e)|\.(md|names|json|crc|html?|sf)$")
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a batch starts."""
-
-    label: str
-    first_row: int
-
-    def of(self, row: int) -> str:
-        return f"data row {self.first_row + row + 1:,} of {self.label}"
+from stablefit._data.columns import holds_labels
+from stablefit._data.comm import Comm
+from stablefit._io.batches import BatchFile, Place
+from stablefit._io.folders import File, files, magic
+from stablefit._io.options import MAX_INPUT_COLUMNS, RANK, Options, as_paths
+from stablefit._io.parts import ArrayPart, BatchesPart, ParquetPart, Part, matlab_table, share
+from stablefit._io.text.part import TextPart
+from stablefit._utils.progress import progress_bar
+from stablefit._utils.types import Arrow, TableLike
+from stablefit._utils.validation import check_width
 
 
 class Source:
     """This rank's share of the rows, under the columns and types that all ranks agree on."""
 
-    def __init__(self, data: Any, options: Options, team: Team) -> None:
-        self.options, self.team, self._store = options, team, BatchFile()
+    def __init__(self, data: TableLike, options: Options, comm: Comm) -> None:
+        self._options, self.comm, self._store = options, comm, BatchFile()
         self.paths: list[Path] = []
-        paths = _as_paths(data)
-        if len(set(map(str, team.gather(paths)))) > 1:
+        paths = as_paths(data)
+        if len(set(map(str, comm.gather(paths)))) > 1:
             raise ValueError(
                 f"Every rank must be given the same paths. For its own files, put {RANK} in them."
             )
-        with team.together():
+        with comm.together():
             self.parts = self._open(data) if paths is None else self._open_paths(paths)
-        self.is_text = all(team.gather(all(isinstance(part, TextPart) for part in self.parts)))
-        own = [(part.label, schema) for part in self.parts for schema in part.schemas]
-        self.schema = _unify([entry for rank in team.gather(own) for entry in rank])
+        own = [(part.named, getattr(part, "delimiter", None)) for part in self.parts]
+        kinds = [entry for rank in comm.gather(own) for entry in rank]
+        self.named, self.delimiters = any(k[0] for k in kinds), {k[1] for k in kinds}
+        schemas = [(part.label, schema) for part in self.parts for schema in part.schemas]
+        self.schema, disputed = _unify([entry for rank in comm.gather(schemas) for entry in rank])
         self.names: list[str] = self.schema.names
-        written = self.schema.pandas_metadata or {}
-        self.indices = [name for name in written.get("index_columns", []) if name in self.names]
-        self.categories = [
-            c["field_name"] for c in written.get("columns", []) if c["pandas_type"] == "categorical"
-        ]
+        # The columns whose types are still to be found.
+        self.untyped = set(self.names) if self.delimiters - {None} else disputed
+        self.indices: list[str] = []
+        self.categories: list[str] = []
+        self._read_pandas_notes()
 
-    def batches(self, columns: list[str], activity: str) -> Iterator[tuple[Any, Place]]:
+    def batches(self, columns: Sequence[str], activity: str) -> Iterator[tuple[Arrow, Place]]:
         wanted = pa.schema([self.schema.field(name) for name in columns])
-        verbose = self.options.verbose if self.team.rank == 0 else False
+        verbose = self._options.verbose if self.comm.rank == 0 else False
         with progress_bar(verbose, desc=activity, unit=" rows", unit_scale=True) as bar:
-            for part in self.parts:
+            for part in self.parts if columns else ():
                 row = part.first_row
                 with _naming(part.label):
-                    for batch in filter(len, part.batches(columns)):
+                    for batch in filter(len, part.batches(list(columns))):
                         same = batch.schema.types == wanted.types
-                        yield batch if same else batch.cast(wanted), Place(part.label, row)
+                        place = Place(part.label, row, isinstance(part, TextPart))
+                        yield batch if same else batch.cast(wanted), place
                         row += len(batch)
                         bar.update(len(batch))
 
-    def _open(self, data: Any) -> list[Any]:
+    def _read_pandas_notes(self) -> None:
+        """They are not needed, so broken ones are left out of what is written too."""
+        metadata, self.schema = self.schema.metadata or {}, self.schema.remove_metadata()
+        usable = {key: value for key, value in metadata.items() if key != b"pandas"}
+        with suppress(ValueError, LookupError, TypeError):
+            notes = self.schema.with_metadata(metadata).pandas_metadata
+            kinds = {column["field_name"]: column["pandas_type"] for column in notes["columns"]}
+            self.indices = [name for name in notes["index_columns"] if name in self.names]
+            self.categories = [name for name in kinds if kinds[name] == "categorical"]
+            usable = metadata
+        self.schema = self.schema.with_metadata(usable)
+
+    def _open(self, data: TableLike) -> list[Part]:
         if isinstance(data, np.ndarray):
             return [ArrayPart(data, "X")]
         if hasattr(data, "shape"):
@@ -86,26 +86,26 @@ class Source:
             )
         return [BatchesPart(data, "the batches", self._store)]
 
-    def _open_paths(self, paths: list[str]) -> list[Any]:
+    def _open_paths(self, paths: list[str]) -> list[Part]:
         """Ranks take consecutive runs of the files. With fewer files than ranks they split them."""
-        rank, size = self.team.rank, self.team.size
+        rank, size = self.comm.rank, self.comm.size
         if any(RANK in path for path in paths):
             if not all(RANK in path for path in paths):
                 raise ValueError(f"{RANK} must be in every input or in none.")
             paths, rank, size = [path.replace(RANK, str(rank)) for path in paths], 0, 1
-        files = [entry for path in paths for entry in _files(Path(path))]
-        self.paths = [*map(Path, paths), *(path for path, _ in files)]
-        count = -(-size // len(files)) if files else 1
-        pieces = [divmod(i, count) for i in share(range(len(files) * count), rank, size)]
-        parts = [self._open_file(*files[i], index, count) for i, index in pieces]
+        found = [file for path in paths for file in files(Path(path))]
+        self.paths = [*map(Path, paths), *(file.path for file in found)]
+        count = -(-size // len(found))
+        pieces = [divmod(i, count) for i in share(range(len(found) * count), rank, size)]
+        parts = [self._open_file(found[i], index, count) for i, index in pieces]
         return [part for part in parts if part is not None]
 
-    def _open_file(self, path: Path, constants: dict[str, str], index: int, count: int) -> Any:
-        magic = _magic(path)
+    def _open_file(self, file: File, index: int, count: int) -> Part | None:
+        path, start = file.path, b"PAR1" if file.is_parquet else magic(file.path)
         with _naming(str(path)):
-            if magic.startswith(b"PAR1") or path.suffix.lower() in _FAMILIES[0]:
-                return ParquetPart(path, constants, index, count)
-            if magic.startswith(b"\x93NUMPY"):
+            if start.startswith(b"PAR1"):
+                return ParquetPart(path, file.constants, index, count)
+            if start.startswith(b"\x93NUMPY"):
                 try:
                     array = np.load(path, mmap_mode="r")
                 except (ValueError, EOFError) as error:
@@ -113,18 +113,11 @@ class Source:
                 return ArrayPart(array, str(path), index, count)
             if index > 0:
                 return None
-            if magic.startswith(b"MATLAB"):
+            if start.startswith(b"MATLAB"):
                 return BatchesPart([matlab_table(path)], str(path), self._store, "MATLAB")
-            if magic.startswith(b"PK\3\4"):
+            if start.startswith(b"PK\3\4"):
                 raise ValueError(f"{path} is a workbook or a zip file. Save its table as CSV.")
-            return TextPart(path, magic.startswith(b"\x1f\x8b"), self.options, self._store)
-
-
-def _as_paths(data: Any) -> list[str] | None:
-    items = data if isinstance(data, list | tuple) and data else [data]
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.fspath(item) for item in items]
-    return None
+            return TextPart(path, start.startswith(b"\x1f\x8b"), self._options, self._store)
 
 
 @contextmanager
@@ -132,61 +125,15 @@ def _naming(label: str) -> Iterator[None]:
     """Arrow's errors do not say which file they are about."""
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         raise ValueError(f"Cannot read {label}: {error}") from None
 
 
-def _magic(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(6)
-
-
-def _files(path: Path) -> list[tuple[Path, dict[str, str]]]:
-    """A file, or a folder's tables in natural order, each with its key=value folders."""
-    if path.is_file():
-        return [(path, {})]
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
-    if not path.is_dir():
-        raise ValueError(f"{path} is a pipe or a device. Save it to a file first.")
-    inside = [
-        found.relative_to(path)
-        for found in path.rglob("*")
-        if found.is_file() and found.stat().st_size
-    ]
-    inside = [found for found in inside if not any(p.startswith(("_", ".")) for p in found.parts)]
-    families = [
-        [
-            found
-            for found in inside
-            if found.name.lower().endswith(family)
-            or (family is _FAMILIES[0] and _magic(path / found).startswith(b"PAR1"))
-        ]
-        for family in _FAMILIES
-    ]
-    tables = next(filter(None, families), None)
-    if tables is None:
-        raise ValueError(f"{path} holds no Parquet, CSV, TSV or .npy file.")
-    others = sorted(f for f in set(inside) - set(tables) if not _NOTES.search(f.name))
-    if others:
-        warnings.warn(
-            f"{path} has {len(others):,} file(s) of another kind, such as {others[0]}, which were "
-            "not read. To read them, name them as inputs.",
-            stacklevel=2,
-        )
-    tables.sort(key=lambda found: re.sub(r"\d+", lambda m: m[0].zfill(30), str(found)))
-    return [(path / found, _partition(found)) for found in tables]
-
-
-def _partition(path: Path) -> dict[str, str]:
-    pairs = (unquote(folder).split("=", 1) for folder in path.parent.parts if "=" in folder)
-    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-
-
-def _unify(schemas: list[tuple[str, Any]]) -> Any:
-    """The first one's columns, in types that hold every part's values."""
+def _unify(schemas: list[tuple[str, Arrow]]) -> tuple[Arrow, set[str]]:
+    """The first one's columns in types that hold every part's values, and those that only text
+    can hold."""
     if not schemas or not schemas[0][1].names:
         raise ValueError("The input has no rows, or no columns.")
     first_label, first = schemas[0]
@@ -199,7 +146,7 @@ def _unify(schemas: list[tuple[str, Any]]) -> Any:
             raise ValueError(
                 f"{first_label} and {label} have different columns: {odd[0]!r} is in one only."
             )
-    fields = []
+    fields, disputed = [], set()
     for name in first.names:
         kinds = list(dict.fromkeys(schema.field(name).type for _, schema in schemas))
         try:
@@ -207,4 +154,6 @@ def _unify(schemas: list[tuple[str, Any]]) -> Any:
             fields.append(pa.unify_schemas(alone, promote_options="permissive").field(0))
         except pa.ArrowException:
             fields.append(pa.field(name, pa.string()))
-    return pa.schema(fields, first.metadata)
+            if not all(holds_labels(kind) or kind == pa.null() for kind in kinds):
+                disputed.add(name)
+    return pa.schema(fields, first.metadata), disputed

@@ -2,21 +2,27 @@
 
 import gzip
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from stablefit._data.columns import decoded, holds_labels
 from stablefit._io.batches import batch_rows
+from stablefit._io.text import values
+from stablefit._utils.messages import option, warn
+from stablefit._utils.types import Arrow
 
-Writer = Callable[[BinaryIO, Any, Iterable[Any]], None]  # takes a file, a schema and batches
+Writer = Callable[[BinaryIO, Arrow, Iterable[Arrow]], None]  # takes a file, a schema and batches
+_FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
+_HARMLESS = "|".join([*values.NUMBER.values(), r"(?i)^(?:\s*|-+|-nan)$"])
 
 
-def writer_for(path: str) -> Writer:
+def writer_for(path: str, escape: bool) -> Writer:
     name = path.lower()
     if name.endswith((".parquet", ".pq")):
         return write_parquet
@@ -27,10 +33,11 @@ def writer_for(path: str) -> Writer:
             f"The output must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy; got {path}."
         )
 
-    def write_text(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+    def write_text(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
         delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
         header = pa.record_batch([[column] for column in schema.names], names=schema.names)
-        lines = (_lines(batch, delimiter) for batch in chain([header], batches))
+        rows = _guarded(chain([header], batches), escape, path)
+        lines = (_lines(batch, delimiter) for batch in rows)
         if not name.endswith(".gz"):
             return file.writelines(lines)
         with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
@@ -39,7 +46,7 @@ def writer_for(path: str) -> Writer:
     return write_text
 
 
-def check_writable(writer: Writer, schema: Any) -> None:
+def check_writable(writer: Writer, schema: Arrow) -> None:
     for field in schema if writer not in (write_parquet, write_npy) else ():
         if pa.types.is_nested(field.type) or str(field.type).startswith(
             ("binary", "large_binary", "fixed_size_binary", "extension")
@@ -50,7 +57,32 @@ def check_writable(writer: Writer, schema: Any) -> None:
             )
 
 
-def _lines(batch: Any, delimiter: str) -> Any:
+def _guarded(batches: Iterable[Arrow], escape: bool, path: str) -> Iterator[Arrow]:
+    """Escape the text that a spreadsheet would run, or else warn of the first."""
+    looking = True
+    for batch in batches:
+        for j, field in enumerate(batch.schema):
+            if not (looking and holds_labels(field.type)):
+                continue
+            text = decoded(batch[j]).cast(pa.string())
+            if values.plain_numbers(text, pa.float64()) is not None:
+                continue
+            harmless = pc.match_substring_regex(pc.utf8_trim(text, " "), _HARMLESS)
+            runs = pc.and_not(pc.match_substring_regex(text, _FORMULA), harmless)
+            if escape:
+                marked = pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+                batch = batch.set_column(j, field.name, marked)
+            elif (row := pc.index(runs, True).as_py()) >= 0:
+                looking = False
+                warn(
+                    f"Column {field.name!r} of {path} has {text[row].as_py()[:40]!r}, which a "
+                    f"spreadsheet would run as a formula. To keep such cells as text, use "
+                    f"{option('escape_formulas', True)}."
+                )
+        yield batch
+
+
+def _lines(batch: Arrow, delimiter: str) -> Arrow:
     """Arrow's own writer quotes every string, which would change how numbers read as text look."""
     cells = []
     for column in batch.columns:
@@ -66,7 +98,7 @@ def _lines(batch: Any, delimiter: str) -> Any:
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+def write_parquet(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
     """Small batches are joined, so that row groups are of a useful size."""
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with parquet.ParquetWriter(file, schema, use_dictionary=repeating) as out:
@@ -81,7 +113,7 @@ def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
             out.write_table(pa.Table.from_batches(waiting, schema))
 
 
-def write_npy(file: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
+def write_npy(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
     """The last column alone, as a vector. The header has one size whatever the length."""
 
     def header(length: int) -> bytes:

@@ -20,11 +20,11 @@ from typing import Any
 
 import numpy as np
 
-from stablefit import _native
-from stablefit._features import FeatureMap
-from stablefit._rows import Rows
+from stablefit._backend import _native
+from stablefit._data.features import FeatureMap
+from stablefit._data.rows import Rows
 from stablefit._solvers.lbfgs import Point, dot
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _CACHED_VALUES = 1 << 21  # features this few are made once, not once in each pass
 
@@ -85,13 +85,15 @@ class Dual:
         if len(rows.X) == 0:
             return partial(_cpu_pass, rows, None)
         if self.device is not None:
-            from stablefit._cuda.compose import DevicePass
+            from stablefit._backend.cuda.compose import DevicePass
 
-            base = None if rows.base is None else rows.base[:]
-            return DevicePass(self.device, rows.X[:], base, self.features)
+            sample_weight = None if rows.sample_weight is None else rows.sample_weight[:]
+            return DevicePass(self.device, rows.X[:], sample_weight, self.features)
         if len(rows.X) * self.terms.size > _CACHED_VALUES:
             return partial(_cpu_pass, rows, self.features)
-        return partial(_cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.base), None)
+        return partial(
+            _cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.sample_weight), None
+        )
 
     def same_as(self, other: "Dual") -> bool:
         """Judged by the moments, which other rows or other features would not repeat exactly."""
@@ -105,12 +107,12 @@ class Dual:
     def sums(self, x: Array) -> Array:
         """One pass on every rank: the sums of w, of w f and of (w − 1)²."""
         moments, squares = self._run_pass(self.terms.form(x), self.low, self.high)
-        return self.rows.team.sum(np.append(self.terms.read(moments), squares))
+        return self.rows.comm.sum(np.append(self.terms.read(moments), squares))
 
     def evaluate(self, x: Array) -> Point:
         """For rank 0, while the others wait for each x and answer with `sums`."""
         rows, means = self.rows, self.terms.means
-        averages = self.sums(rows.team.share(x)) / rows.total
+        averages = self.sums(rows.comm.share(x)) / rows.total
         sums, spread = averages[:-1], float(averages[-1])
         if not np.isfinite(spread):
             raise ValueError(
@@ -126,11 +128,13 @@ class Dual:
     def diagonal(self) -> Array:
         """The variance of each term, which is the Hessian's diagonal at the origin."""
         squares = np.zeros((self.terms.size, self.terms.size))
-        for X, base in self.rows.blocks():
+        for X, sample_weight in self.rows.blocks():
             for start in range(0, len(X), 4096):
                 part = slice(start, start + 4096)
                 z = np.square(_native.features(X[part], self.features).clip(-1e4, 1e4))
-                squares += _native.weighted_moments(z, None if base is None else base[part], None)
+                squares += _native.weighted_moments(
+                    z, None if sample_weight is None else sample_weight[part], None
+                )
         scale = self.terms.scale
         variance = scale * self.terms.read(squares / squares[0, 0]) - self.terms.means**2
         return np.maximum(variance, 0.1 * scale**2)

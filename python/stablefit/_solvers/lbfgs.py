@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 
 @dataclass(frozen=True)

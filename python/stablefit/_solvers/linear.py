@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
-from stablefit import _native
-from stablefit._features import AffineMap, rough_maps, standardise
-from stablefit._rows import Rows
-from stablefit._validation import Array, members
+from stablefit._backend import _native
+from stablefit._data.features import AffineMap, rough_maps, standardise
+from stablefit._data.rows import Rows
+from stablefit._utils.types import Array
+from stablefit._utils.validation import members
 
 _BLOCK_VALUES = 1 << 20
 
@@ -16,7 +17,7 @@ _BLOCK_VALUES = 1 << 20
 def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """The mean, 1 / standard deviation and correlations of (X, y), summed in float64."""
     targets = y.reshape(len(y), -1)
-    maps = [rough_maps(Rows(part, rows.base).sample())[0] for part in (rows.X, targets)]
+    maps = [rough_maps(Rows(part, rows.sample_weight).sample())[0] for part in (rows.X, targets)]
     shift = np.concatenate([part.shift for part in maps])
     rough = AffineMap(shift, np.concatenate([part.scale for part in maps]), np.zeros_like(shift))
     sums, step = np.zeros((len(shift) + 1,) * 2), max(4096, _BLOCK_VALUES // len(shift))
@@ -24,7 +25,7 @@ def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Ar
         part = slice(start, start + step)
         block = np.hstack([rows.X[part], targets[part]], dtype=np.float64)
         sums += _native.weighted_moments(
-            block, None if rows.base is None else rows.base[part], rough
+            block, None if rows.sample_weight is None else rows.sample_weight[part], rough
         )
     mean, factor, correlation = standardise(sums / sums[0, 0], [*names, *["y"] * targets.shape[1]])
     return shift + mean / rough.scale, factor * rough.scale, correlation
@@ -41,7 +42,7 @@ def standardised_table(
     table[:, : targets.shape[1]] = targets
     for start in range(0, len(table), 1024):  # in blocks, a transposition stays in cache
         table[start : start + 1024, targets.shape[1] :] = rows.X[start : start + 1024]
-    result = Rows(table, rows.base)
+    result = Rows(table, rows.sample_weight)
     rough, ranks = rough_maps(result.sample())
     scaler = rough.standardised(
         *standardise(result.moments(rough), ["y"] * targets.shape[1] + list(names))[:2]
@@ -55,7 +56,9 @@ def standardised_table(
 def environment_moments(rows: Rows, codes: Array) -> Array:
     """For each environment that has weight, its share of the rows times its moments of (1, X)."""
     parts = [
-        _native.weighted_moments(rows.X[at], None if rows.base is None else rows.base[at], None)
+        _native.weighted_moments(
+            rows.X[at], None if rows.sample_weight is None else rows.sample_weight[at], None
+        )
         for at in members(codes)
         if len(at)
     ]
@@ -94,12 +97,15 @@ def logistic(
 ) -> tuple[Array, Array]:
     """Minimise the mean log loss + the penalty. Two classes get one row of coefficients."""
     rough = rough_maps(rows.sample())[0]
-    precise = Rows(rows.X.astype(np.float64, copy=False), rows.base)
+    precise = Rows(rows.X.astype(np.float64, copy=False), rows.sample_weight)
     scaler = rough.standardised(*standardise(precise.moments(rough), names)[:2])
-    weights = None if rows.base is None else rows.base / rows.base.mean()
+    weights = None if rows.sample_weight is None else rows.sample_weight / rows.sample_weight.mean()
     sparse = alpha * l1_ratio > 0
+    strength = {"C": 1 / (alpha * len(y)) if alpha > 0 else np.inf}
+    if "alpha" in LogisticRegression().get_params():  # from scikit-learn 1.10
+        strength = {"alpha": alpha}
     model = LogisticRegression(
-        C=1 / (alpha * len(y)) if alpha > 0 else np.inf,
+        **strength,
         l1_ratio=l1_ratio if sparse else 0.0,
         solver="saga" if sparse else "lbfgs",
         tol=1e-5 if sparse else 1e-8,

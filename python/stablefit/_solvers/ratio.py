@@ -13,11 +13,11 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, logsumexp
 
-from stablefit import _native
-from stablefit._features import RankMap
-from stablefit._rows import Rows
-from stablefit._solvers.floor import Limits
-from stablefit._validation import Array
+from stablefit._backend import _native
+from stablefit._data.features import RankMap
+from stablefit._data.rows import Rows
+from stablefit._solvers.ess_search import Limits
+from stablefit._utils.types import Array
 
 _LEAST_DRAWS = 4096
 _MOST_LOG_ODDS = 20.0
@@ -88,9 +88,9 @@ def row_hashes(X: Array) -> Array:
 
 def distinct_rows(sample: Rows) -> tuple[Array, Array]:
     """The rows and their shares, in a form that does not depend on order or on repeats."""
-    base = np.ones(len(sample.X)) if sample.base is None else sample.base
-    X, index = np.unique(sample.X[base > 0], axis=0, return_inverse=True)
-    mass = np.bincount(index, base[base > 0])
+    sample_weight = np.ones(len(sample.X)) if sample.sample_weight is None else sample.sample_weight
+    X, index = np.unique(sample.X[sample_weight > 0], axis=0, return_inverse=True)
+    mass = np.bincount(index.ravel(), sample_weight[sample_weight > 0])
     return X, mass / mass.sum()
 
 

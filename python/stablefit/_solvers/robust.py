@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import logsumexp, softmax
 
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _RIDGE = 1e-10
 

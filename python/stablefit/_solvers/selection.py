@@ -6,14 +6,14 @@ shrinks, and the columns that it is correlated with take up the loss. Weights th
 do not change the law of y given X, so a coefficient that is right stays put.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
 
-from stablefit import _native
-from stablefit._validation import Array
+from stablefit._backend import _native
+from stablefit._utils.messages import warn
+from stablefit._utils.types import Array
 
 _MOST_LEFT = 0.8  # a stand-in keeps at most this share of its coefficient
 _LEAST_TAKEN_UP = 0.5  # and the others take up this share of what they could
@@ -89,9 +89,7 @@ class Selection:
             if len(weak) == 0:
                 return kept
             if len(present) == 1:
-                warnings.warn(
-                    "No column has a significant effect. The strongest is kept.", stacklevel=4
-                )
+                warn("No column has a significant effect. The strongest is kept.")
                 return kept
             kept = kept & ~np.isin(self.sources, weak[: (len(weak) + 1) // 2])
 

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from stablefit._solvers.floor import Limits
+from stablefit._solvers.ess_search import Limits
 from stablefit._solvers.ratio import Encoder
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _SCORING_DRAWS = 16
 _RIDGE = 1e-3

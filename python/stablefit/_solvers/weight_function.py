@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stablefit import _native
-from stablefit._disk import walk
-from stablefit._features import FeatureMap
-from stablefit._rows import Rows
-from stablefit._validation import Array
+from stablefit._backend import _native
+from stablefit._data.disk import walk
+from stablefit._data.features import FeatureMap
+from stablefit._data.rows import Rows
+from stablefit._utils.types import Array
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class WeightFunction:
                     )
                 yield scores.clip(self.low, self.high, out=scores)
 
-        with rows.team.together():
+        with rows.comm.together():
             return rows.join(blocks())
 
     def finish(self, scores: Array, cap: float = math.inf) -> Array:

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq
 
-from stablefit import _native
+from stablefit._backend import _native
 from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.lbfgs import dot
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _MAX_ROWS = 4096
 _MAX_CORRECTION_COST = 1e11
@@ -44,8 +44,8 @@ class RowNewton:
     """Has the interface of `RidgeLBFGS`. Each Newton step counts as one pass."""
 
     def __init__(self, dual: Dual, ridge: float) -> None:
-        X, base = dual.rows.X, dual.rows.base
-        share = (np.ones(len(X)) if base is None else base) / dual.rows.total
+        X, sample_weight = dual.rows.X, dual.rows.sample_weight
+        share = (np.ones(len(X)) if sample_weight is None else sample_weight) / dual.rows.total
         kept = share > 1e-100
         self._dual, self._share = dual, share[kept]
         self._z = _native.features(X[kept].astype(np.float64), dual.features)

@@ -1,23 +1,25 @@
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit._disk import walk
-from stablefit._rows import Rows
-from stablefit._schema import MAX_COLUMNS, Category, Schema, Table
-from stablefit._solvers.floor import Limits
-from stablefit._validation import (
-    Array,
+from stablefit._data.disk import walk
+from stablefit._data.rows import Rows
+from stablefit._data.schema import MAX_COLUMNS, Category, Schema
+from stablefit._data.table import Table
+from stablefit._data.vectors import check_classes
+from stablefit._solvers.ess_search import Limits
+from stablefit._utils.messages import warn
+from stablefit._utils.types import Array, Device, Seed, VectorLike
+from stablefit._utils.validation import (
     as_vector,
     check_choice,
     check_finite,
     check_width,
     looks_like_classes,
 )
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.dual import MappedWeigher
-from stablefit._weighers.survey import Survey
 from stablefit._weighers.treatment import distinct, doses, with_treatment
 
 _BALANCED = 0.05  # between equal groups, a standardised difference of means of 0.1
@@ -38,7 +40,7 @@ class ConfounderBalancer(MappedWeigher):
         Balance the covariates' means, their mean ranks, or random Fourier features of them.
     min_ess : float, default=0.1
         The floor on the effective sample size. Balance is exact if that is possible above it.
-    n_frequencies, min_weight, max_weight, max_iter, tol, random_state, device, verbose
+    n_frequencies, min_weight, max_weight, max_iter, tol, random_state, device, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -64,9 +66,10 @@ class ConfounderBalancer(MappedWeigher):
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = None,
-        device: Any = "cpu",
+        random_state: Seed = None,
+        device: Device = "cpu",
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.treatment = treatment
         self.features = features
@@ -79,8 +82,9 @@ class ConfounderBalancer(MappedWeigher):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.missing = missing
 
-    def effect(self, outcome: Any) -> Any:
+    def effect(self, outcome: VectorLike) -> Any:
         """The weighted estimate of the treatment's average effect on `outcome`.
 
         It is causal only if X holds every confounder and the weights balance them. It warns if a
@@ -109,11 +113,10 @@ class ConfounderBalancer(MappedWeigher):
         check_finite(values, name="outcome")
         for first, second, _, left in self._report.worst_pairs(1):
             if abs(left) > _BALANCED:
-                warnings.warn(
+                warn(
                     f"The weights leave {first!r} and {second!r} correlated at {left:.2f}, so the "
                     "estimate is still confounded. If the groups overlap, lower min_ess or "
-                    "min_weight.",
-                    stacklevel=2,
+                    "min_weight."
                 )
         values -= np.average(values, weights=mass)
         if self.classes_ is not None and len(self.classes_) > 2:
@@ -137,25 +140,26 @@ class ConfounderBalancer(MappedWeigher):
         classes = levels if auto or self.treatment == "classes" else None
         category = None
         if classes is not None and len(classes) > 2:
+            check_classes(len(classes), exact=len(classes) <= MAX_COLUMNS)
             check_width(rows.X.shape[1] + len(classes), MAX_COLUMNS, " or more with y's classes")
             category = Category([str(level) for level in classes], np.zeros(len(classes)))
         dose = doses(table.target, rows, classes)
         self.classes_ = classes
-        self._dose: Any = table.spread(dose) if rows.team.size == 1 else None
+        self._dose: Any = table.spread(dose) if rows.comm.size == 1 else None
         self._base = None
-        if rows.base is not None:
-            self._base = table.spread(rows.join(part for (part,) in walk(rows.base)))
+        if rows.sample_weight is not None:
+            self._base = table.spread(rows.join(part for (part,) in walk(rows.sample_weight)))
         schema = Schema(["treatment", *covariates.columns], [category, *covariates.categories])
         return with_treatment(rows, dose, classes), schema
 
-    def _read_stream(self, reader: Any, y: str | None, sample_weight: str | None = None) -> Table:
-        labels = self.classes_ is not None and isinstance(self.classes_.tolist()[0], str)
-        return reader.read(self._schema, self._means, y, sample_weight, labels)
+    @property
+    def _y_labels(self) -> bool:
+        return self.classes_ is not None and isinstance(self.classes_.tolist()[0], str)
 
     def _new_rows(self, table: Table) -> Rows:
         dose = doses(table.target, table.rows, self.classes_)
         return with_treatment(table.rows, dose, self.classes_)
 
-    def _pair_weights(self, table: Table, survey: Survey) -> Array:
-        is_treatment = survey.schema.sources == 0
+    def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
+        is_treatment = stats.schema.sources == 0
         return (is_treatment != is_treatment[:, None]).astype(np.float64)

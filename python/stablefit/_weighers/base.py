@@ -1,35 +1,45 @@
 """The contract that every weigher keeps: reading, limits, the report, new rows and saving."""
 
-import os
-import warnings
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from stablefit._rows import Rows
-from stablefit._schema import Schema, Table
-from stablefit._solvers.floor import Limits
+from stablefit._data.columns import unnamed
+from stablefit._data.comm import ALONE, Comm
+from stablefit._data.encoder import POLICIES
+from stablefit._data.estimator import TableEstimator, all_or_nothing
+from stablefit._data.rows import Rows
+from stablefit._data.schema import Schema
+from stablefit._data.table import Table, learn_table, note_columns, read_table
+from stablefit._data.vectors import target_column
+from stablefit._io.stream import as_stream
+from stablefit._solvers.ess_search import Limits
 from stablefit._solvers.weight_function import Solution
-from stablefit._stream import as_stream
-from stablefit._table import learn_table, read_table, target_column
-from stablefit._team import ALONE, Team
-from stablefit._validation import Array, check_number, check_weight_limits
+from stablefit._utils.messages import warn
+from stablefit._utils.types import (
+    Array,
+    FilePath,
+    Seed,
+    TableLike,
+    VectorLike,
+)
+from stablefit._utils.validation import check_choice, check_number, check_weight_limits
 from stablefit._weighers import storage
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.report import Report
-from stablefit._weighers.survey import Survey
 
 
-class Weigher(BaseEstimator, ABC):
+class Weigher(TableEstimator, ABC):
     min_ess: float
     min_weight: float
     max_weight: float | None
     max_iter: int
     tol: float
-    random_state: Any
+    random_state: Seed
     verbose: bool | None
 
     # The attributes that `save` writes. Their names are part of the format.
@@ -42,16 +52,11 @@ class Weigher(BaseEstimator, ABC):
     _y_holds: ClassVar[str | None] = None
     _overfitted: bool
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__module__.startswith("stablefit."):
-            storage.WEIGHERS[cls.__name__] = cls
-
     @abstractmethod
-    def _solve(self, table: Table, survey: Survey, limits: Limits) -> tuple[Solution, Report]:
+    def _solve(self, table: Table, stats: ColumnStats, limits: Limits) -> tuple[Solution, Report]:
         """Find the weights of the rows that `_learn_rows` gave."""
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: VectorLike = None, sample_weight: VectorLike = None) -> Self:
         """Learn a weight for each row.
 
         Parameters
@@ -71,7 +76,7 @@ class Weigher(BaseEstimator, ABC):
         """
         return self._fit(X, y, sample_weight, ALONE)
 
-    def weigh(self, X: Any, y: Any = None) -> Array:
+    def weigh(self, X: TableLike, y: VectorLike = None) -> Array:
         """Weights for new rows, from the function that gave ``weights_``, and never above those.
 
         Their mean is near 1 if the new rows are like the training rows, and there were many of
@@ -88,19 +93,29 @@ class Weigher(BaseEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         check_is_fitted(self, "ess_")
+        schema = replace(self._schema, means=self._means)
         if (stream := as_stream(X)) is not None:
-            name = self._y_name(y) if self._weighs_on_y else None
-            return self._weigh_table(self._read_stream(stream._reader(ALONE), name))
-        matrix = read_table(self, X, self._schema)
-        target = self._read_y(y, len(matrix)) if self._weighs_on_y else None
-        return self._weigh_table(Table(Rows(matrix), self._schema, target))
+            name, reader = self._y_name(y), stream._reader(self.missing, schema.reading)
+            table = reader.read(self, schema, name if self._weighs_on_y else None, self._y_labels)
+            with reader.source.comm.together():
+                return self._weigh_table(table)
+        table = read_table(self, X, schema, y if self._weighs_on_y else None)
+        if self._weighs_on_y:
+            table = replace(table, target=self._read_y(table.target, len(table.rows.X)))
+        return self._weigh_table(table)
+
+    @property
+    def sample_weight_name_(self) -> str | None:
+        """The column of existing weights, if the fit took them from a Stream."""
+        check_is_fitted(self, "ess_")
+        return self._schema.reading.weight_column if self._schema.reading else None
 
     def report(self) -> Report:
         """What the weights did to the training rows. Print it, or read its attributes."""
         check_is_fitted(self, "ess_")
         return self._report
 
-    def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
+    def save(self, path: FilePath, *, weights: bool = True) -> None:
         """Write the fitted weigher to a file that `stablefit.load` opens. It holds no pickle.
 
         Parameters
@@ -110,18 +125,19 @@ class Weigher(BaseEstimator, ABC):
             Whether to include ``weights_``. Without them the size does not depend on the rows.
         """
         check_is_fitted(self, "ess_")
-        names = [*self._FITTED, "feature_names_in_", *self._PER_ROW * bool(weights)]
+        names = [*self._FITTED, "feature_names_in_", *(self._PER_ROW if weights else ())]
         fitted = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        kind = next(c.__name__ for c in type(self).__mro__ if c in storage.WEIGHERS.values())
-        known = storage.WEIGHERS[kind]._get_param_names()
+        kind = storage.saved_class(self)
+        known = kind._get_param_names()
         options = {name: value for name, value in self._plain_options().items() if name in known}
-        storage.save(path, kind, options, fitted)
+        storage.save(path, kind.__name__, options, fitted)
 
     def _plain_options(self) -> dict[str, Any]:
         """The options, as values that need no pickle."""
         return dict(self.get_params(deep=False))
 
     def _check_options(self) -> Limits:
+        check_choice(self.missing, "missing", POLICIES)
         min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
         check_number(self.max_iter, "max_iter", 1, integer=True)
         check_number(self.tol, "tol", 0)
@@ -131,38 +147,49 @@ class Weigher(BaseEstimator, ABC):
     def _weighs_on_y(self) -> bool:
         return self._y_holds == "treatments"
 
-    def _read_y(self, y: Any, n_rows: int) -> Any:
+    @property
+    def _y_labels(self) -> bool:
+        """Whether the training rows' y was text."""
+        return False
+
+    def _read_y(self, y: VectorLike, n_rows: int) -> Any:
         return target_column(self, y, n_rows)
 
-    def _y_name(self, y: Any) -> Any:
+    def _y_name(self, y: VectorLike) -> Any:
         """The column of a Stream that is y. Even if y is ignored, that column is no feature."""
         if self._weighs_on_y and y is None:
             target_column(self, y, 0)
         return y if self._y_holds or isinstance(y, str) else None
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, team: Team) -> Self:
-        with team.together():
-            self._check_options()
+    @all_or_nothing
+    def _fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike, comm: Comm) -> Self:
         stream = as_stream(X)
-        if team.size > 1:
-            self._check_agreement(team, stream is not None)
+        if stream is not None and comm.size == 1:
+            comm = stream._comm
+        with comm.together():
+            self._check_options()
+        if comm.size > 1:
+            self._check_agreement(comm, stream is not None)
+        self._note_y(y)
         if stream is not None:
-            table = stream._reader(team).learn(self._y_name(y), sample_weight)
-            self.n_features_in_ = len(table.schema.columns)
-            self.feature_names_in_ = np.array(table.schema.columns, object)
-            if table.schema.columns == [f"x{j}" for j in range(self.n_features_in_)]:
-                del self.feature_names_in_
+            table = stream._learn(self.missing, self._y_name(y), sample_weight, comm)
+            columns = table.schema.columns
+            note_columns(self, table.schema, columns != unnamed(len(columns)))
             return self._fit_table(table)
-        matrix, base, schema = learn_table(self, X, sample_weight, team)
-        with team.together():
-            target = self._read_y(y, len(matrix)) if self._y_holds else None
-        return self._fit_table(Table(Rows(matrix, base, team), schema, target))
+        table = learn_table(self, X, y if self._y_holds else None, sample_weight, comm=comm)
+        with comm.together():
+            if self._y_holds:
+                table = replace(table, target=self._read_y(table.target, len(table.rows.X)))
+        return self._fit_table(table)
 
-    def _check_agreement(self, team: Team, streams: bool) -> None:
+    def _note_y(self, y: VectorLike) -> None:
+        """See y as the user gave it, before any row is dropped."""
+
+    def _check_agreement(self, comm: Comm, streams: bool) -> None:
         options = self.get_params(deep=False)
         own = {k: v for k, v in options.items() if v is None or isinstance(v, int | float | str)}
         own |= dict.fromkeys(["verbose", "device", "random_state"])
-        first, *others = team.gather(
+        first, *others = comm.gather(
             {"the class": type(self).__name__, "using a Stream": streams} | own
         )
         for rank, other in enumerate(others, 1):
@@ -180,39 +207,34 @@ class Weigher(BaseEstimator, ABC):
 
     def _fit_table(self, table: Table) -> Self:
         limits = self._check_options()
-        survey = Survey(*self._learn_rows(table))
-        solution, report = self._solve(table, survey, limits)
+        stats = ColumnStats(*self._learn_rows(table))
+        solution, report = self._solve(table, stats, limits)
         self._report: Report = report
         self._schema, self._function = table.schema, solution.function
-        self._means = survey.means[-len(table.schema.sources) :]
+        self._means = stats.means[-len(table.schema.sources) :]
         self.weights_, self.ess_ = table.spread(solution.weights), solution.ess
         self.converged_, self.n_iter_ = solution.converged, solution.n_iter
         if not solution.converged:
             left = max((abs(pair[3]) for pair in report.worst_pairs(1)), default=0)
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} stopped at max_iter={self.max_iter} with an ESS of "
                 f"{self.ess_:.3f} (the floor is {self.min_ess}) and correlations of up to "
                 f"{left:.3f} left. The weights respect their limits, but are not the best. "
                 "Raise max_iter, tol or min_ess.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
         return self
 
-    def _read_stream(self, reader: Any, y: str | None, sample_weight: str | None = None) -> Table:
-        return reader.read(self._schema, self._means, y, sample_weight)
-
     def _weigh_table(self, table: Table) -> Array:
         if self._overfitted:
-            warnings.warn(
+            warn(
                 "The weigher had fewer than two rows for each pair of features, so its weights "
-                "carry over poorly to new rows. Fit a weigher on those rows instead.",
-                stacklevel=3,
+                "carry over poorly to new rows. Fit a weigher on those rows instead."
             )
         scores = self._function.clipped_scores(self._new_rows(table))
         return table.spread(self._function.finish(scores, self._report.max_weight))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = self._weighs_on_y
         return tags

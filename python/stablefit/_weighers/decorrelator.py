@@ -1,11 +1,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from stablefit._schema import Table
-from stablefit._validation import Array, check_pair_weights, group_codes, group_labels
+from stablefit._data.table import Table
+from stablefit._utils.types import Array, Device, Groups, Seed
+from stablefit._utils.validation import check_pair_weights, group_codes, group_labels
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.dual import MappedWeigher
-from stablefit._weighers.survey import Survey
 
 
 class Decorrelator(MappedWeigher):
@@ -40,6 +42,10 @@ class Decorrelator(MappedWeigher):
     verbose : bool, optional
         Whether to show a progress bar. By default one appears, in a terminal or a notebook, once
         a fit has run for two seconds.
+    missing : {"error", "drop", "fill"}, default="error"
+        "drop" leaves a row with a missing value out of the fit, and gives it a weight of 0. "fill"
+        takes a number's training mean, and makes a missing label a level of its own. A model
+        predicts for every row, so there "drop" fills the gaps of new rows.
 
     Attributes
     ----------
@@ -60,16 +66,17 @@ class Decorrelator(MappedWeigher):
         *,
         features: str = "rank",
         n_frequencies: int = 10,
-        groups: Any = None,
-        pair_weights: Any = None,
+        groups: Groups = None,
+        pair_weights: ArrayLike | None = None,
         min_ess: float = 0.5,
         min_weight: float = 0.05,
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = None,
-        device: Any = "cpu",
+        random_state: Seed = None,
+        device: Device = "cpu",
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.features = features
         self.n_frequencies = n_frequencies
@@ -83,6 +90,7 @@ class Decorrelator(MappedWeigher):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.missing = missing
 
     def _plain_options(self) -> dict[str, Any]:
         options, columns = super()._plain_options(), self._schema.columns
@@ -92,7 +100,7 @@ class Decorrelator(MappedWeigher):
             options["pair_weights"] = check_pair_weights(self.pair_weights, columns)
         return options
 
-    def _pair_weights(self, table: Table, survey: Survey) -> Array:
+    def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
         columns, sources = table.schema.columns, table.schema.sources
         groups = sources if self.groups is None else group_codes(self.groups, columns)[sources]
         pairs = (groups != groups[:, None]).astype(np.float64)

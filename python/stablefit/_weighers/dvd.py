@@ -1,20 +1,20 @@
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.cluster import KMeans
 
-from stablefit import _native
-from stablefit._disk import walk
-from stablefit._features import standardise
-from stablefit._rows import Rows
-from stablefit._schema import Table
-from stablefit._solvers.floor import Limits
-from stablefit._table import MAX_ENVIRONMENTS, read_table
-from stablefit._team import ALONE
-from stablefit._validation import Array, check_number, members
+from stablefit._backend import _native
+from stablefit._data.comm import ALONE
+from stablefit._data.disk import walk
+from stablefit._data.features import standardise
+from stablefit._data.table import Table, read_table
+from stablefit._data.vectors import MAX_ENVIRONMENTS, is_tables
+from stablefit._solvers.ess_search import Limits
+from stablefit._utils.messages import warn
+from stablefit._utils.types import Array, Device, Seed, TableLike, VectorLike
+from stablefit._utils.validation import check_number, members
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.dual import MappedWeigher
-from stablefit._weighers.survey import Survey
 from stablefit._weighers.treatment import distinct, doses
 
 
@@ -29,7 +29,8 @@ class DVD(MappedWeigher):
     n_clusters : int, default=2
     random_state : int, RandomState or None, default=None
         Seeds the Fourier features. The clustering has a fixed seed.
-    features, n_frequencies, min_ess, min_weight, max_weight, max_iter, tol, device, verbose
+    features, n_frequencies, min_ess, min_weight, max_weight, max_iter, tol, device, verbose, \
+missing
         As for `Decorrelator`.
 
     Attributes
@@ -56,9 +57,10 @@ class DVD(MappedWeigher):
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = None,
-        device: Any = "cpu",
+        random_state: Seed = None,
+        device: Device = "cpu",
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.n_clusters = n_clusters
         self.features = features
@@ -71,9 +73,14 @@ class DVD(MappedWeigher):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.missing = missing
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, environments: Any = None
+        self,
+        X: TableLike,
+        y: VectorLike = None,
+        sample_weight: VectorLike = None,
+        environments: VectorLike = None,
     ) -> Self:
         """Cluster the columns, and learn a weight for each row.
 
@@ -97,8 +104,8 @@ class DVD(MappedWeigher):
         check_number(self.n_clusters, "n_clusters", 1, integer=True)
         return super()._check_options()
 
-    def _read_y(self, y: Any, n_rows: int) -> Any:
-        if y is None or (isinstance(y, list | tuple) and len(y) and np.ndim(y[0]) == 2):
+    def _read_y(self, y: VectorLike, n_rows: int) -> Any:
+        if y is None or is_tables(y):
             return y
         labels = np.asarray(y)
         if labels.shape != (n_rows,):
@@ -108,45 +115,45 @@ class DVD(MappedWeigher):
             )
         return labels
 
-    def _pair_weights(self, table: Table, survey: Survey) -> Array:
+    def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
         sources, count = table.schema.sources, len(table.schema.columns)
         self.instability_, self.clusters_ = np.zeros((count, count)), np.arange(count)
         if table.target is None:
-            warnings.warn("DVD was given no environments, so it parts every pair.", stacklevel=7)
+            warn("DVD was given no environments, so it parts every pair.")
         else:
             names = table.schema.names
             _, factors, correlations = zip(
-                *(standardise(m, names) for m in self._moments(table, survey)), strict=True
+                *(standardise(m, names) for m in self._moments(table, stats)), strict=True
             )
             # A column that is constant in an environment has no correlation there.
             unknown = [~np.outer(factor > 0, factor > 0) for factor in factors]
             spread = np.ma.array(correlations, mask=unknown).std(axis=0).filled(0)
             np.maximum.at(self.instability_, np.ix_(sources, sources), spread)
             np.fill_diagonal(self.instability_, 0)
-            self.clusters_ = survey.rows.team.share(_cluster(self.instability_, self.n_clusters))
+            self.clusters_ = stats.rows.comm.share(_cluster(self.instability_, self.n_clusters))
         clusters = self.clusters_[sources]
         return (clusters != clusters[:, None]).astype(np.float64)
 
-    def _moments(self, table: Table, survey: Survey) -> list[Array]:
+    def _moments(self, table: Table, stats: ColumnStats) -> list[Array]:
         rows = table.rows
         if isinstance(table.target, list | tuple):
-            others = [Rows(read_table(self, other, table.schema)) for other in table.target]
-            return [part.moments(survey.rough) for part in (rows, *others)]
+            others = [read_table(self, other, table.schema).rows for other in table.target]
+            return [part.moments(stats.rough) for part in (rows, *others)]
         labels = distinct(table.target, rows, MAX_ENVIRONMENTS, "environments")
         if not 2 <= len(labels) <= MAX_ENVIRONMENTS:
             raise ValueError(
                 f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight."
             )
         sums = np.zeros((len(labels), rows.X.shape[1] + 1, rows.X.shape[1] + 1))
-        for X, base, codes in walk(
-            rows.X, rows.base, doses(table.target, rows, labels), step=rows.step
+        for X, sample_weight, codes in walk(
+            rows.X, rows.sample_weight, doses(table.target, rows, labels), step=rows.step
         ):
             for total, at in zip(sums, members(codes.astype(np.intp)), strict=False):
                 if len(at):
                     total += _native.weighted_moments(
-                        X[at], None if base is None else base[at], survey.rough
+                        X[at], None if sample_weight is None else sample_weight[at], stats.rough
                     )
-        return [total / total[0, 0] for total in rows.team.sum(sums)]
+        return [total / total[0, 0] for total in rows.comm.sum(sums)]
 
 
 def _cluster(instability: Array, n_clusters: int) -> Array:

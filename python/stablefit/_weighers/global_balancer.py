@@ -1,13 +1,11 @@
-from typing import Any
-
 import numpy as np
 
-from stablefit._features import FeatureMap, halves_map, odds, standardise
-from stablefit._schema import Table
+from stablefit._data.features import FeatureMap, halves_map, odds, standardise
+from stablefit._data.table import Table
 from stablefit._solvers.dual import Terms
-from stablefit._validation import Array
+from stablefit._utils.types import Array, Device, Seed
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.dual import DualWeigher
-from stablefit._weighers.survey import Survey
 
 
 class GlobalBalancer(DualWeigher):
@@ -19,7 +17,7 @@ class GlobalBalancer(DualWeigher):
     Parameters
     ----------
     tol : float, default=1e-6
-    min_ess, min_weight, max_weight, max_iter, random_state, device, verbose
+    min_ess, min_weight, max_weight, max_iter, random_state, device, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -36,9 +34,10 @@ class GlobalBalancer(DualWeigher):
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-6,
-        random_state: Any = None,
-        device: Any = "cpu",
+        random_state: Seed = None,
+        device: Device = "cpu",
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.min_ess = min_ess
         self.min_weight = min_weight
@@ -48,14 +47,15 @@ class GlobalBalancer(DualWeigher):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.missing = missing
 
-    def _problem(self, table: Table, survey: Survey) -> tuple[FeatureMap, Terms, Array]:
-        halves, sources = halves_map(survey.sample), table.schema.sources
-        share, factor, correlation = standardise(survey.rows.moments(halves), table.schema.names)
+    def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
+        halves, sources = halves_map(stats.sample), table.schema.sources
+        share, factor, correlation = standardise(stats.rows.moments(halves), table.schema.names)
         # The difference of means is C_jk / v_j, and the solver's term is C_jk / √(v_j v_k).
         variance = np.where(factor > 0, share * (1 - share), 1)
         ratios = (variance / variance[:, None] + variance[:, None] / variance) / 2
-        pairs = survey.target(ratios * (sources != sources[:, None]), correlation)
+        pairs = stats.target(ratios * (sources != sources[:, None]), correlation)
         pairs *= (factor > 0) & (factor[:, None] > 0)
         largest = pairs.max() or 1
         terms = Terms(

@@ -10,30 +10,34 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from stablefit._features import RankMap, standardise
-from stablefit._progress import progress_bar
-from stablefit._schema import Table
+from stablefit._data.features import RankMap, standardise
+from stablefit._data.table import Table
 from stablefit._solvers import ratio
-from stablefit._solvers.floor import Limits
+from stablefit._solvers.ess_search import Limits
 from stablefit._solvers.weight_function import Solution, WeightFunction, settle
-from stablefit._validation import Array, check_number, check_width
+from stablefit._utils.messages import warn
+from stablefit._utils.progress import progress_bar
+from stablefit._utils.types import Array, Estimator
+from stablefit._utils.validation import check_number, check_width
 from stablefit._weighers.base import Weigher
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.report import Report
-from stablefit._weighers.survey import Survey
 
 _MAX_COLUMNS = 1024
 _MOST_FACTOR = 4.0  # an even binary column's. A rare level's own would make it a far outlier.
 
 
 class RatioWeigher(Weigher):
-    classifier: Any
+    classifier: Estimator
     n_folds: int
 
     @abstractmethod
-    def _groups(self, table: Table, survey: Survey) -> Array:
-        """A label for each surveyed column. The weights make the groups independent."""
+    def _groups(self, table: Table, stats: ColumnStats) -> Array:
+        """A label for each of the matrix's columns. The weights make the groups independent."""
 
-    def _encoder(self, bundles: Array, shares: Array, limits: Limits, rng: Any) -> tuple[Any, bool]:
+    def _encoder(
+        self, bundles: Array, shares: Array, limits: Limits, rng: np.random.RandomState
+    ) -> tuple[Any, bool]:
         """For the columns that the method adds, an encoder and whether it converged."""
         return None, True
 
@@ -58,32 +62,32 @@ class RatioWeigher(Weigher):
             )
         return super()._plain_options()
 
-    def _solve(self, table: Table, survey: Survey, limits: Limits) -> tuple[Solution, Report]:
-        rows, names, groups = survey.rows, survey.schema.names, self._groups(table, survey)
+    def _solve(self, table: Table, stats: ColumnStats, limits: Limits) -> tuple[Solution, Report]:
+        rows, names, groups = stats.rows, stats.schema.names, self._groups(table, stats)
         check_width(len(names), _MAX_COLUMNS)
-        mean, factor, correlation = standardise(rows.moments(survey.ranks), names)
-        pairs = survey.target((groups != groups[:, None]).astype(np.float64), correlation)
+        mean, factor, correlation = standardise(rows.moments(stats.ranks), names)
+        pairs = stats.target((groups != groups[:, None]).astype(np.float64), correlation)
         factor = np.minimum(factor, _MOST_FACTOR)
-        ranks, width = survey.ranks.standardised(mean, factor), len(table.schema.sources)
+        ranks, width = stats.ranks.standardised(mean, factor), len(table.schema.sources)
         features = RankMap(ranks.knots[-width:], ranks.values[-width:])
         fitted = None
-        with rows.team.together():
-            if rows.team.rank == 0:
+        with rows.comm.together():
+            if rows.comm.rank == 0:
                 fitted = self._learn(
-                    survey, features, survey.merged(groups), bool(pairs.any()), limits
+                    stats, features, stats.merged(groups), bool(pairs.any()), limits
                 )
-        score, n_iter, converged = rows.team.share(fitted)
+        score, n_iter, converged = rows.comm.share(fitted)
         function = WeightFunction(score, limits.low, limits.high)
         settled = settle(function, rows, function.clipped_scores(rows), limits.spread)
         solution = Solution(*settled, n_iter, converged)
         self._overfitted = False
-        return solution, survey.report(type(self).__name__, solution)
+        return solution, stats.report(type(self).__name__, solution)
 
     def _learn(
-        self, survey: Survey, features: RankMap, groups: Array, needed: bool, limits: Limits
+        self, stats: ColumnStats, features: RankMap, groups: Array, needed: bool, limits: Limits
     ) -> tuple[ratio.RatioScore, int, bool]:
         rng = check_random_state(self.random_state)
-        X, shares = ratio.distinct_rows(survey.sample)
+        X, shares = ratio.distinct_rows(stats.sample)
         encoder, converged = self._encoder(X[:, : -len(features.knots)], shares, limits, rng)
         score, runs = ratio.RatioScore(features, encoder, []), [(1, converged)]
         ridge = ratio.ridge_for(X)
@@ -104,7 +108,7 @@ class RatioWeigher(Weigher):
                 order = rng.permutation(len(labels))
                 model.fit(inputs[order], labels[order])
             for warning in caught:
-                warnings.warn(warning.message, stacklevel=2)
+                warn(warning.message)
             runs.append((1, not any(w.category is ConvergenceWarning for w in caught)))
             return model
 

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stablefit._display import Displayed
-from stablefit._validation import Array, check_number
+from stablefit._utils.display import Displayed
+from stablefit._utils.types import Array
+from stablefit._utils.validation import check_number
 
 _SHOWN = 5
 
@@ -83,7 +84,7 @@ class Report(Displayed):
         state = "converged" if self.converged else "NOT CONVERGED"
         lines = [
             f"{self._title}: {self.n_rows:,} rows, {len(self.names):,} columns, "
-            f"{state} after {self.n_iter} pass{'es' * (self.n_iter != 1)}",
+            f"{state} after {self.n_iter} {'pass' if self.n_iter == 1 else 'passes'}",
             f"Effective sample size {self.ess:.1%}, "
             f"weights from {self.min_weight:.3g} to {self.max_weight:.3g}",
         ]

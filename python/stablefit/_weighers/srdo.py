@@ -1,9 +1,10 @@
 from typing import Any
 
-from stablefit._schema import Table
-from stablefit._validation import Array, group_codes, group_labels
+from stablefit._data.table import Table
+from stablefit._utils.types import Array, Estimator, Groups, Seed
+from stablefit._utils.validation import group_codes, group_labels
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.ratio import RatioWeigher
-from stablefit._weighers.survey import Survey
 
 
 class SRDO(RatioWeigher):
@@ -27,7 +28,7 @@ class SRDO(RatioWeigher):
     random_state : int, RandomState or None, default=0
     max_weight : float or None, default=3.0
         Without a cap, a few rows in the tails take most of the weight.
-    min_ess, min_weight, verbose
+    min_ess, min_weight, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -38,17 +39,18 @@ class SRDO(RatioWeigher):
 
     def __init__(
         self,
-        classifier: Any = None,
+        classifier: Estimator = None,
         *,
         n_folds: int = 3,
-        groups: Any = None,
+        groups: Groups = None,
         min_ess: float = 0.5,
         min_weight: float = 0.05,
         max_weight: float | None = 3.0,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.classifier = classifier
         self.n_folds = n_folds
@@ -60,11 +62,12 @@ class SRDO(RatioWeigher):
         self.tol = tol
         self.random_state = random_state
         self.verbose = verbose
+        self.missing = missing
 
     def _plain_options(self) -> dict[str, Any]:
         groups = None if self.groups is None else group_labels(self.groups, self._schema.columns)
         return super()._plain_options() | {"groups": groups}
 
-    def _groups(self, table: Table, survey: Survey) -> Array:
+    def _groups(self, table: Table, stats: ColumnStats) -> Array:
         columns, sources = table.schema.columns, table.schema.sources
         return sources if self.groups is None else group_codes(self.groups, columns)[sources]

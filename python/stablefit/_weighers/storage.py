@@ -2,16 +2,20 @@
 version, and a migration."""
 
 import zipfile
+from importlib import import_module
 from typing import Any
 
-from stablefit import _archive
-from stablefit._features import AffineMap, FourierMap, RankMap
-from stablefit._schema import Category, Reading, Schema
+import numpy as np
+
+from stablefit._data.features import AffineMap, FourierMap, RankMap
+from stablefit._data.schema import MAX_COLUMNS, Category, Reading, Schema
 from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
+from stablefit._utils.types import Estimator
+from stablefit._weighers import archive
 from stablefit._weighers.report import Report
 
-_FORMAT, _VERSION = "stablefit.weigher", 1
+_FORMAT, _VERSION = "stablefit.weigher", 2
 _RECORDS: dict[str, type] = {
     "affine_map": AffineMap,
     "rank_map": RankMap,
@@ -25,16 +29,21 @@ _RECORDS: dict[str, type] = {
     "schema": Schema,
     "report": Report,
 }
-# Each weigher enters itself here.
-WEIGHERS: dict[str, Any] = {}
+_CLASSES = ("ConfounderBalancer", "DVD", "Decorrelator", "GlobalBalancer", "SRDO", "VSR")
 
 
-def save(path: _archive.Path, name: str, options: dict[str, Any], fitted: dict[str, Any]) -> None:
+def saved_class(weigher: object) -> Any:
+    """The weigher's own class, or for a user's subclass the one of ours that it extends."""
+    ours = (kind for kind in type(weigher).__mro__ if kind.__module__.startswith("stablefit."))
+    return next(kind for kind in ours if kind.__name__ in _CLASSES)
+
+
+def save(path: archive.Path, name: str, options: dict[str, Any], fitted: dict[str, Any]) -> None:
     header = {"format": _FORMAT, "version": _VERSION, "class": name}
-    _archive.write(path, header, {"options": options, "fitted": fitted}, _RECORDS)
+    archive.write(path, header, {"options": options, "fitted": fitted}, _RECORDS)
 
 
-def load(path: _archive.Path) -> Any:
+def load(path: archive.Path) -> Any:
     """Open a weigher that its ``save`` wrote. The file holds no pickle, and runs no code.
 
     Parameters
@@ -47,13 +56,13 @@ def load(path: _archive.Path) -> Any:
     """
     with open(path, "rb") as file:
         try:
-            archive = zipfile.ZipFile(file)
-            header = _archive.read_header(archive)
+            members = zipfile.ZipFile(file)
+            header = archive.read_header(members)
             if header["format"] != _FORMAT:
                 raise KeyError(header["format"])
             if header["version"] <= _VERSION:
                 return _rebuild(
-                    header["class"], _archive.restore(archive, header["state"], _RECORDS)
+                    header["class"], archive.restore(members, header["state"], _RECORDS)
                 )
         except Exception as error:  # damage can surface as any type
             raise ValueError(f"{path} is damaged, or is not a saved weigher.") from error
@@ -61,9 +70,37 @@ def load(path: _archive.Path) -> Any:
 
 
 def _rebuild(name: str, state: dict[str, Any]) -> Any:
-    weigher = WEIGHERS[name](**state["options"])
+    """Version 1 lacks only options and fields that have defaults."""
+    weigher = getattr(import_module("stablefit"), _CLASSES[_CLASSES.index(name)])(
+        **state["options"]
+    )
     for attribute in weigher._FITTED:
         setattr(weigher, attribute, state["fitted"][attribute])
     for attribute in {"feature_names_in_", *weigher._PER_ROW} & state["fitted"].keys():
         setattr(weigher, attribute, state["fitted"][attribute])
+    _check_shapes(weigher)
     return weigher
+
+
+def _check_shapes(weigher: Estimator) -> None:
+    """The arrays must fit the columns, and each other: weigh one row to see."""
+    report, schema, fitted = weigher._report, weigher._schema, vars(weigher)
+    width, count, n_rows = len(report.names), len(schema.columns), len(fitted.get("weights_", ()))
+    squares = report.correlation_before, report.correlation_after, report._targeted
+    expected = [
+        *((square, (width, width)) for square in squares),
+        *((c.shares, (len(c.levels),)) for c in schema.categories if c),
+        *((fitted.get(name), (n_rows,)) for name in weigher._PER_ROW),
+        *((v, (v.size,)) for v in (report._basis, fitted.get("classes_")) if v is not None),
+        (report.deviations, (width,)),
+        (weigher._means, (len(schema.sources),)),
+        (fitted.get("clusters_"), (count,)),
+        (fitted.get("instability_"), (count, count)),
+    ]
+    if isinstance(score := weigher._function.score, RatioScore):  # a row meets one fold's form
+        side = 1 + score.inputs(np.zeros((1, width))).shape[1]
+        expected += [(form, (side, side)) for form in score.models]
+    wrong = any(array is not None and array.shape != shape for array, shape in expected)
+    if wrong or width > MAX_COLUMNS or weigher.n_features_in_ != count:
+        raise ValueError("An array has the wrong shape.")
+    score(np.zeros((1, width)))

@@ -6,28 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._disk import Lazy, walk
-from stablefit._rows import Rows
-from stablefit._validation import Array, as_vector, check_finite, label_codes
+from stablefit._data.disk import Lazy, walk
+from stablefit._data.rows import Rows
+from stablefit._utils.types import Array
+from stablefit._utils.validation import as_vector, check_finite, label_codes
 
 
 def distinct(column: Any, rows: Rows, most: int, name: str) -> Array:
     """The sorted values of the rows that have weight: all of them, or else more than `most`."""
     found: list[Array] = []
-    with rows.team.together():
-        for part, base in walk(column, rows.base):
+    with rows.comm.together():
+        for part, sample_weight in walk(column, rows.sample_weight):
             levels, codes = label_codes(part, name)
-            found = [np.unique(np.concatenate([*found, levels[np.bincount(codes, base) > 0]]))]
+            found = [
+                np.unique(np.concatenate([*found, levels[np.bincount(codes, sample_weight) > 0]]))
+            ]
             if len(found[0]) > most:
                 found = [found[0][: most + 1]]
                 break
-    return np.unique(np.concatenate([part for rank in rows.team.gather(found) for part in rank]))
+    return np.unique(np.concatenate([part for rank in rows.comm.gather(found) for part in rank]))
 
 
 def doses(column: Any, rows: Rows, classes: Array | None) -> Array:
     """Each row's value, or its position among the classes."""
 
-    def convert(start: int, part: Array, base: Array | None) -> Array:
+    def convert(start: int, part: Array, sample_weight: Array | None) -> Array:
         if classes is None:
             values = as_vector(part, len(part), "y")
             check_finite(values, name="y")
@@ -35,7 +38,7 @@ def doses(column: Any, rows: Rows, classes: Array | None) -> Array:
         levels, codes = label_codes(part, "y")
         known = {label: i for i, label in enumerate(classes.tolist())}
         positions = np.array([known.get(label, -1) for label in levels.tolist()])[codes]
-        unknown = (positions < 0) & (True if base is None else base > 0)
+        unknown = (positions < 0) & (True if sample_weight is None else sample_weight > 0)
         if unknown.any():
             row = int(unknown.argmax())
             raise ValueError(
@@ -43,8 +46,8 @@ def doses(column: Any, rows: Rows, classes: Array | None) -> Array:
             )
         return positions.clip(0)
 
-    with rows.team.together():
-        blocks = enumerate(walk(column, rows.base, step=rows.step))
+    with rows.comm.together():
+        blocks = enumerate(walk(column, rows.sample_weight, step=rows.step))
         return rows.join(convert(i * rows.step, *block) for i, block in blocks)
 
 

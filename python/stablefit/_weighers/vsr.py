@@ -1,19 +1,19 @@
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from stablefit._rows import Rows
-from stablefit._schema import Schema, Table
-from stablefit._solvers.floor import Limits
+from stablefit._data.rows import Rows
+from stablefit._data.schema import Schema
+from stablefit._data.table import Table
+from stablefit._data.vectors import target_column
+from stablefit._solvers.ess_search import Limits
 from stablefit._solvers.vae import fit_encoder
-from stablefit._table import target_column
-from stablefit._team import Team
-from stablefit._validation import Array, as_floats, check_finite, check_number
+from stablefit._utils.types import Array, Estimator, Seed, TableLike, VectorLike
+from stablefit._utils.validation import as_floats, check_finite, check_number
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.ratio import RatioWeigher
-from stablefit._weighers.survey import Survey
-
-_NO_STREAMS = "VSR takes an array or a frame, not files or batches."
 
 
 class VSR(RatioWeigher):
@@ -28,7 +28,7 @@ class VSR(RatioWeigher):
     n_latent : int, default=4
         The length of a code.
     max_weight : float, optional
-    classifier, n_folds, min_ess, min_weight, max_iter, tol, random_state, verbose
+    classifier, n_folds, min_ess, min_weight, max_iter, tol, random_state, verbose, missing
         As for `SRDO`.
 
     Attributes
@@ -42,7 +42,7 @@ class VSR(RatioWeigher):
 
     def __init__(
         self,
-        classifier: Any = None,
+        classifier: Estimator = None,
         *,
         n_latent: int = 4,
         n_folds: int = 3,
@@ -51,8 +51,9 @@ class VSR(RatioWeigher):
         max_weight: float | None = None,
         max_iter: int = 2000,
         tol: float = 1e-4,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.classifier = classifier
         self.n_latent = n_latent
@@ -64,21 +65,25 @@ class VSR(RatioWeigher):
         self.tol = tol
         self.random_state = random_state
         self.verbose = verbose
+        self.missing = missing
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, team: Team) -> Self:
+    def weigh(self, X: TableLike, y: VectorLike = None) -> Array:
+        """Weights for new rows and their bundles. See `Decorrelator.weigh`."""
+        check_is_fitted(self, "ess_")
+        if (names := _names(y)) and self._treatments and names != self._treatments:
+            raise ValueError(
+                f"y must have the columns {self._treatments}, in that order; got {names}."
+            )
+        return super().weigh(X, y)
+
+    def _note_y(self, y: VectorLike) -> None:
         self._treatments = _names(y)
-        return super()._fit(X, y, sample_weight, team)
 
     def _check_options(self) -> Limits:
         check_number(self.n_latent, "n_latent", 1, 256, integer=True)
         return super()._check_options()
 
-    def _read_y(self, y: Any, n_rows: int) -> Array:
-        names = _names(y)
-        if names and self._treatments and names != self._treatments:
-            raise ValueError(
-                f"y must have the columns {self._treatments}, in that order; got {names}."
-            )
+    def _read_y(self, y: VectorLike, n_rows: int) -> Array:
         bundles = as_floats(target_column(self, y, n_rows) if y is None else y, "y")
         bundles = bundles[:, None] if bundles.ndim == 1 else bundles
         if bundles.ndim != 2 or len(bundles) != n_rows or bundles.shape[1] == 0:
@@ -90,11 +95,8 @@ class VSR(RatioWeigher):
             )
         return bundles
 
-    def _y_name(self, y: Any) -> Any:
-        raise ValueError(_NO_STREAMS)
-
-    def _read_stream(self, reader: Any, y: str | None, sample_weight: str | None = None) -> Table:
-        raise ValueError(_NO_STREAMS)
+    def _y_name(self, y: VectorLike) -> Any:
+        raise ValueError("VSR takes an array or a frame, not files or batches.")
 
     def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
         names = self._treatments or [f"treatment {j}" for j in range(table.target.shape[1])]
@@ -107,14 +109,16 @@ class VSR(RatioWeigher):
             raise ValueError(f"y has {table.target.shape[1]} treatments, but fit saw {expected}.")
         return _beside(table)
 
-    def _groups(self, table: Table, survey: Survey) -> Array:
-        return np.arange(len(survey.schema.sources)) >= table.target.shape[1]
+    def _groups(self, table: Table, stats: ColumnStats) -> Array:
+        return np.arange(len(stats.schema.sources)) >= table.target.shape[1]
 
-    def _encoder(self, bundles: Array, shares: Array, limits: Limits, rng: Any) -> tuple[Any, bool]:
+    def _encoder(
+        self, bundles: Array, shares: Array, limits: Limits, rng: np.random.RandomState
+    ) -> tuple[Any, bool]:
         return fit_encoder(bundles.astype(np.float64), shares, self.n_latent, limits, rng)
 
 
-def _names(y: Any) -> list[str]:
+def _names(y: VectorLike) -> list[str]:
     return [str(name) for name in getattr(y, "columns", ())]
 
 

@@ -1,14 +1,13 @@
 """Several treatments at once, chosen in view of the covariates."""
 
-from typing import Any
-
 import numpy as np
 
-from stablefit._validation import Array, check_number
+from stablefit._utils.types import Array, RandomSource
+from stablefit._utils.validation import check_number
 
 
 def make_bundle_treatments(
-    n_samples: int = 2000, *, confounding: float = 1.0, random_state: Any = None
+    n_samples: int = 2000, *, confounding: float = 1.0, random_state: RandomSource = None
 ) -> tuple[Array, Array, Array]:
     """Four covariates, a bundle of twelve 0/1 treatments, and an outcome.
 

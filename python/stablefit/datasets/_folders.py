@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablefit._extras import require
-from stablefit._validation import Array, check_choice
+from stablefit._utils.extras import require
+from stablefit._utils.types import Array
+from stablefit._utils.validation import check_choice
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _VLCS_PARTS = {"crossval", "full", "test", "train"}

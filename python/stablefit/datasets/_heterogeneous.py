@@ -1,11 +1,11 @@
 """The two simulations of HRM, whose training data pools environments of unequal size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from stablefit._validation import Array, check_choice, check_number
+from stablefit._utils.types import Array, RandomSource
+from stablefit._utils.validation import check_choice, check_number
 from stablefit.datasets._selection import select_rows
 
 Sample = tuple[Array, Array, Array]
@@ -18,7 +18,11 @@ _MEANS = np.array([(1, 1), (1, -1), (-1, 1), *[(-1, -1)] * 7])
 
 
 def make_mixed_selection_bias(
-    n_samples: int = 2000, n_features: int = 10, *, n_test: int = 2000, random_state: Any = None
+    n_samples: int = 2000,
+    n_features: int = 10,
+    *,
+    n_test: int = 2000,
+    random_state: RandomSource = None,
 ) -> tuple[Sample, Sample]:
     """HRM's selection-bias simulation: `make_selection_bias`, with β = (0.5, −1, 1.5, −0.5, 1).
 
@@ -54,7 +58,7 @@ def make_anticausal(
     task: str = "regression",
     noise: float = 0.3,
     n_test: int = 2000,
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> tuple[Sample, Sample]:
     """HRM's anti-causal simulation: some columns are effects of the target, with changing noise.
 

@@ -1,11 +1,11 @@
 """Selection bias: rows are kept more often where an irrelevant column mimics the target."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from stablefit._validation import Array, check_choice, check_number
+from stablefit._utils.types import Array, RandomSource
+from stablefit._utils.validation import check_choice, check_number
 
 _STRUCTURES = ("independent", "s_to_v", "v_to_s")
 _COEF = (1 / 3, -2 / 3, 1, -1 / 3, 2 / 3, -1)
@@ -19,7 +19,7 @@ def make_selection_bias(
     *,
     r: float = 1.7,
     structure: str = "independent",
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> tuple[Array, Array]:
     """One environment of the DWR simulation.
 
@@ -53,7 +53,7 @@ def select_rows(
     r: float,
     structure: str,
     coef: Sequence[float],
-    random_state: Any,
+    random_state: RandomSource,
 ) -> tuple[Array, Array]:
     check_number(n_samples, "n_samples", 1, integer=True)
     check_number(n_features, "n_features", 6, integer=True)
@@ -86,7 +86,7 @@ def make_selection_bias_environments(
     *,
     rates: Sequence[float] = _RATES,
     structure: str = "independent",
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> tuple[Array, Array, Array]:
     """Several environments of `make_selection_bias`, stacked, with `n_samples` rows in each.
 

@@ -1,16 +1,16 @@
 """Classification tasks with a shortcut that works in training and fails at test time."""
 
 from colorsys import hsv_to_rgb
-from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_digits
 
-from stablefit._validation import Array, check_choice, check_number
+from stablefit._utils.types import Array, RandomSource
+from stablefit._utils.validation import check_choice, check_number
 
 
 def make_context_digits(
-    subset: str = "train", *, bias: float = 0.9, shift: int = 0, random_state: Any = None
+    subset: str = "train", *, bias: float = 0.9, shift: int = 0, random_state: RandomSource = None
 ) -> tuple[Array, Array, Array]:
     """scikit-learn's 8 × 8 digits, on backgrounds whose colour usually gives the label away.
 
@@ -49,7 +49,7 @@ def make_context_digits(
 
 
 def make_nonlinear_shortcut(
-    n_samples: int = 2000, *, bias: float = 0.9, random_state: Any = None
+    n_samples: int = 2000, *, bias: float = 0.9, random_state: RandomSource = None
 ) -> tuple[Array, Array]:
     """A table whose shortcut columns depend on the causes but are uncorrelated with them.
 

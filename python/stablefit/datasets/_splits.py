@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablefit._validation import Array, check_number, label_codes
+from stablefit._utils.types import Array, RandomSource
+from stablefit._utils.validation import check_number, label_codes
 
 Split = tuple[Array, Array]
 Cells = dict[Any, Array]  # one class's rows in each of its contexts, shuffled
@@ -20,7 +21,7 @@ def split_proportional(
     ratio: float = 5,
     test_ratio: float = 1,
     test_size: float = 0.3,
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> Split:
     """NICO's proportional bias: each class has a dominant context, drawn at random.
 
@@ -44,7 +45,7 @@ def split_compositional(
     *,
     n_contexts: int = 3,
     test_size: float = 0.3,
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> Split:
     """NICO's compositional bias: each class trains on `n_contexts` of its contexts.
 
@@ -69,7 +70,7 @@ def split_adversarial(
     positive: Any,
     context: Any,
     test_size: float = 0.3,
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> Split:
     """NICO's adversarial bias: `context` changes sides.
 
@@ -101,7 +102,7 @@ def split_unbalanced(
     target: Any,
     dominant: Any = None,
     ratio: float = 5,
-    random_state: Any = None,
+    random_state: RandomSource = None,
 ) -> Split:
     """StableNet's unbalanced split: the domain `target` is the test, and the others are uneven.
 
@@ -127,7 +128,7 @@ def split_unbalanced(
 
 
 def split_flexible(
-    labels: ArrayLike, contexts: ArrayLike, *, ratio: float = 5, random_state: Any = None
+    labels: ArrayLike, contexts: ArrayLike, *, ratio: float = 5, random_state: RandomSource = None
 ) -> Split:
     """StableNet's flexible split: as `split_unbalanced`, but drawn for each class separately.
 

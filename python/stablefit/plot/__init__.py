@@ -1,6 +1,6 @@
 """Figures. Each function returns a matplotlib Figure, to show or to save."""
 
-from stablefit._extras import require as _require
+from stablefit._utils.extras import require as _require
 
 _require("matplotlib", "plot", "stablefit.plot")
 

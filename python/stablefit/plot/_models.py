@@ -33,7 +33,7 @@ def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Any:
     names = [label(name) for name in environments]
     step = 1 + len(names) // 35
     axes.set_xticks(
-        range(0, len(names), step), names[::step], rotation=90 * (len("".join(names)) > 60)
+        range(0, len(names), step), names[::step], rotation=90 if len("".join(names)) > 60 else 0
     )
     axes.set(xlabel="environment", ylabel="error")
     figure.legend(lines, list(map(label, errors)), loc="outside right upper", frameon=False)

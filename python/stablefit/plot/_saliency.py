@@ -4,7 +4,8 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot
 
-from stablefit._validation import Array, as_floats
+from stablefit._utils.types import Array
+from stablefit._utils.validation import as_floats
 
 _MAX_IMAGES = 32
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from matplotlib import pyplot
 
-from stablefit._display import printable
+from stablefit._utils.display import printable
 
 BEFORE, AFTER = "#999999", "#0b6bb5"
 _LONGEST = 24

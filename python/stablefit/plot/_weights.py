@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import pyplot
 
 from stablefit._estimators.path import last_step
-from stablefit._validation import check_number, check_weights
+from stablefit._utils.validation import check_number, check_weights
 from stablefit._weighers.report import Report
 from stablefit.plot._style import AFTER, BEFORE, label, panel
 

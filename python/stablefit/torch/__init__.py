@@ -1,6 +1,6 @@
 """Stable learning for PyTorch: differentiable ops, StableNet's weigher, and a trainer."""
 
-from stablefit._extras import require as _require
+from stablefit._utils.extras import require as _require
 
 _require("torch", "torch", "stablefit.torch")
 

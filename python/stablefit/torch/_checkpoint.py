@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from stablefit._atomic import atomic_write
+from stablefit._utils.atomic import atomic_write
 
 _FORMAT, _VERSION = "stablefit.StableNetTrainer", 1
 

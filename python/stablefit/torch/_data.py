@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
 
-from stablefit._team import ALONE, Team
+from stablefit._data.comm import ALONE, Comm
 from stablefit.torch._ranks import in_step
 
 
@@ -51,7 +51,7 @@ class Batches:
     split a Dataset among them. A loader without a DistributedSampler is one rank's own data.
     """
 
-    def __init__(self, data: Any, batch_size: int, like: Tensor, team: Team = ALONE) -> None:
+    def __init__(self, data: Any, batch_size: int, like: Tensor, comm: Comm = ALONE) -> None:
         dataset = data.dataset if isinstance(data, DataLoader) else data
         stream = isinstance(dataset, IterableDataset)
         indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -65,28 +65,28 @@ class Batches:
         self._is_loader = isinstance(data, DataLoader)
         if not self._is_loader:
             sampler: Any = None
-            if team.size > 1 and not stream:
-                sampler = DistributedSampler(data, team.size, team.rank)
+            if comm.size > 1 and not stream:
+                sampler = DistributedSampler(data, comm.size, comm.rank)
             # Batch normalisation cannot train on a last batch of one row.
             length = 0 if stream else len(sampler or data)
             lone = length > batch_size and length % batch_size == 1
             data = DataLoader(data, batch_size, not (stream or sampler), sampler, drop_last=lone)
         self._loader, self._batch_size, self._like = data, data.batch_size or batch_size, like
         self.n_rows = None if stream or data.batch_sampler is None else len(data.dataset)
-        self._team = team
+        self._comm = comm
         samplers = data.sampler, getattr(data.batch_sampler, "sampler", None)
-        shared = team.size > 1 and any(isinstance(s, DistributedSampler) for s in samplers)
-        sizes, counts = zip(*team.gather((self.n_rows or 0, self.count)), strict=True)
+        shared = comm.size > 1 and any(isinstance(s, DistributedSampler) for s in samplers)
+        sizes, counts = zip(*comm.gather((self.n_rows or 0, self.count)), strict=True)
         if len(set(counts)) > 1:
             raise ValueError(f"Every rank needs the same number of batches; they have {counts}.")
-        size = sizes[team.rank]
+        size = sizes[comm.rank]
         # This rank's part of its data set, and where that data set starts among all ranks' rows.
         self.own = slice(None)
-        self.offset = 0 if shared else sum(sizes[: team.rank])
+        self.offset = 0 if shared else sum(sizes[: comm.rank])
         if shared:
-            if size < team.size:
+            if size < comm.size:
                 raise ValueError(f"data has {size} rows, which is fewer than the ranks.")
-            self.own = slice(size * team.rank // team.size, size * (team.rank + 1) // team.size)
+            self.own = slice(size * comm.rank // comm.size, size * (comm.rank + 1) // comm.size)
 
     @property
     def generators(self) -> list[torch.Generator]:
@@ -109,7 +109,7 @@ class Batches:
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(number)
         batches = self._walk(batch_sampler=loader.batch_sampler, generator=loader.generator)
-        return in_step(self._team, batches) if self.n_rows is None else batches
+        return in_step(self._comm, batches) if self.n_rows is None else batches
 
     def in_order(self) -> Iterator[Batch]:
         """Each of this rank's own rows once."""

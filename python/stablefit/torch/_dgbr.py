@@ -1,23 +1,25 @@
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from stablefit import _native
-from stablefit._estimators.linear import read_classes
-from stablefit._features import halves_map
-from stablefit._progress import progress_bar
-from stablefit._rows import Rows
+from stablefit._backend import _native
+from stablefit._data.estimator import TableEstimator, all_or_nothing
+from stablefit._data.features import halves_map
+from stablefit._data.rows import Rows
+from stablefit._data.table import learn_table, read_matrix
+from stablefit._data.vectors import read_classes, target_column
 from stablefit._solvers.weight_function import Solution, WeightFunction, within_limits
-from stablefit._table import learn_table, read_table
-from stablefit._validation import Array, check_number, check_weight_limits
+from stablefit._utils.progress import progress_bar
+from stablefit._utils.types import Array, Seed, TableLike, VectorLike
+from stablefit._utils.validation import check_number, check_weight_limits
+from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.report import Report
-from stablefit._weighers.survey import Survey
 from stablefit.torch._modes import seeded
 
 _TREATED = 8  # columns that one step balances
@@ -25,7 +27,7 @@ _WEIGHT_RATE = 0.05
 _MOST_DEVIATIONS = 10
 
 
-class DGBR(ClassifierMixin, BaseEstimator):
+class DGBR(ClassifierMixin, TableEstimator):
     """Deep global balancing regression: an auto-encoder, row weights and a classifier on the code.
 
     The weights balance each column, split at its median, in the code of the other columns. The
@@ -44,7 +46,7 @@ class DGBR(ClassifierMixin, BaseEstimator):
         The number of Adam steps, all of which are taken.
     lr : float, default=0.02
     random_state : int, RandomState or None, default=0
-    min_ess, min_weight, max_weight, verbose
+    min_ess, min_weight, max_weight, verbose, missing
         As for `Decorrelator`.
 
     Attributes
@@ -55,6 +57,9 @@ class DGBR(ClassifierMixin, BaseEstimator):
     weights_, ess_
         As for `Decorrelator`.
     """
+
+    weights_: Array
+    ess_: float
 
     def __init__(
         self,
@@ -68,8 +73,9 @@ class DGBR(ClassifierMixin, BaseEstimator):
         min_ess: float = 0.5,
         min_weight: float = 0.05,
         max_weight: float | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         verbose: bool | None = None,
+        missing: str = "error",
     ) -> None:
         self.n_hidden = n_hidden
         self.n_code = n_code
@@ -82,8 +88,10 @@ class DGBR(ClassifierMixin, BaseEstimator):
         self.max_weight = max_weight
         self.random_state = random_state
         self.verbose = verbose
+        self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @all_or_nothing
+    def fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Learn the weights and the network. The arguments are those of `DWRClassifier.fit`."""
         for name in ("n_hidden", "n_code"):
             check_number(getattr(self, name), name, 1, 4096, integer=True)
@@ -91,19 +99,19 @@ class DGBR(ClassifierMixin, BaseEstimator):
         for name in ("reconstruction", "alpha", "lr"):
             check_number(getattr(self, name), name, 0, 1e6)
         check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
-        matrix, base, self._schema = learn_table(self, X, sample_weight)
-        self.classes_, codes = read_classes(self, y, len(matrix), base)
-        rows = Rows(matrix.astype(np.float64, copy=False), base)
-        survey = Survey(rows, self._schema)
-        self._scaler = survey.standard
-        treated = _native.features(rows.X, halves_map(survey.sample)).round()
+        table = learn_table(self, X, y, sample_weight)
+        rows = Rows(table.rows.X.astype(np.float64, copy=False), table.rows.sample_weight)
+        column, self._schema = target_column(self, table.target, len(rows.X)), table.schema
+        self.classes_, codes = read_classes(column, rows.sample_weight)
+        stats = ColumnStats(rows, self._schema)
+        self._scaler = stats.standard
+        treated = _native.features(rows.X, halves_map(stats.sample)).round()
         seed = int(check_random_state(self.random_state).randint(2**31))
         with seeded(torch.device("cpu"), seed), torch.enable_grad():
             function = self._train(rows, torch.from_numpy(treated), torch.from_numpy(codes))
-        self.n_iter_, sources = self.max_iter, self._schema.sources
-        survey.target((sources != sources[:, None]).astype(np.float64))
-        solution = Solution(function, self.weights_, self.ess_, self.n_iter_, converged=True)
-        self._report = survey.report(type(self).__name__, solution)
+        solution = Solution(function, self.weights_, self.ess_, self.max_iter, converged=True)
+        self._report = stats.report_all_pairs(type(self).__name__, solution)
+        self.n_iter_, self.weights_ = self.max_iter, table.spread(solution.weights)
         return self
 
     def report(self) -> Report:
@@ -111,14 +119,14 @@ class DGBR(ClassifierMixin, BaseEstimator):
         check_is_fitted(self, "weights_")
         return self._report
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: TableLike) -> Array:
         """Probabilities, in the order of ``classes_``."""
         check_is_fitted(self, "weights_")
         with torch.no_grad():
-            code = self.encoder_(self._inputs(read_table(self, X, self._schema)))
+            code = self.encoder_(self._inputs(read_matrix(self, X, self._schema)))
             return self.head_(code).softmax(dim=1).numpy()
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """The most probable class of each row of X."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
@@ -135,7 +143,9 @@ class DGBR(ClassifierMixin, BaseEstimator):
         parameters = nn.ModuleList([self.encoder_, self.decoder_, self.head_]).parameters()
         optimizer = torch.optim.Adam(parameters, self.lr, weight_decay=self.alpha)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.max_iter)
-        shares = torch.from_numpy((np.ones(n) if rows.base is None else rows.base) / rows.total)
+        shares = torch.from_numpy(
+            (np.ones(n) if rows.sample_weight is None else rows.sample_weight) / rows.total
+        )
         min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
         spread = 1 / max(min_ess, 1e-300) - 1
         self.weights_, self.ess_ = np.ones(n), 1.0

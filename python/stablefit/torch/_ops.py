@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stablefit import _cuda, _native, kernels
-from stablefit._cuda import compose, select
-from stablefit._validation import Array, check_spectrum_shapes, label_numbers
+from stablefit import kernels
+from stablefit._backend import _native, cuda
+from stablefit._backend.cuda import compose, select
+from stablefit._utils.types import Array
+from stablefit._utils.validation import check_spectrum_shapes, label_numbers
 from stablefit.torch import _plain
 
 
@@ -70,7 +72,7 @@ def check_tensor(value: Any, name: str) -> None:
 
 
 def checked_device(device: str | torch.device) -> torch.device:
-    return _cuda.resolve(device) if str(device).startswith("cuda") else torch.device(device)
+    return cuda.resolve(device) if str(device).startswith("cuda") else torch.device(device)
 
 
 def _has_kernels(x: Tensor) -> bool:

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from stablefit._team import ALONE, Team
-from stablefit._torch_team import team_of
+from stablefit._data.comm import ALONE, Comm
+from stablefit._data.torch_comm import comm_of
 
 _T = TypeVar("_T")
 
 
-def synced(sync: Any) -> Team:
-    """The team that a `sync` option means: False, True for all ranks, or a process group."""
-    return ALONE if sync is False else team_of(None if sync is True else sync)
+def synced(sync: Any) -> Comm:
+    """The ranks that a `sync` option means: False, True for all ranks, or a process group."""
+    return ALONE if sync is False else comm_of(None if sync is True else sync)
 
 
 def check_sync(sync: Any) -> None:
@@ -23,22 +23,22 @@ def check_sync(sync: Any) -> None:
         raise ValueError(f"sync must be True, False or a process group; got {sync!r}.")
 
 
-def joined(team: Team, rows: Tensor) -> Tensor:
+def joined(comm: Comm, rows: Tensor) -> Tensor:
     """Every rank's rows, in the order of the ranks."""
-    if team.size == 1:
+    if comm.size == 1:
         return rows
-    return torch.cat([torch.from_numpy(part) for part in team.gather(rows.numpy(force=True))]).to(
+    return torch.cat([torch.from_numpy(part) for part in comm.gather(rows.numpy(force=True))]).to(
         rows
     )
 
 
-def in_step(team: Team, items: Iterable[_T]) -> Iterator[_T]:
+def in_step(comm: Comm, items: Iterable[_T]) -> Iterator[_T]:
     """The items, until any rank runs out of them."""
     for item in items:
-        if not all(team.gather(True)):
+        if not all(comm.gather(True)):
             return
         yield item
-    team.gather(False)
+    comm.gather(False)
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -64,9 +64,9 @@ def for_training(model: nn.Sequential, sync: Any) -> nn.Module:
     return DistributedDataParallel(both, process_group=group, find_unused_parameters=True)
 
 
-def share_buffers(team: Team, model: nn.Module) -> None:
+def share_buffers(comm: Comm, model: nn.Module) -> None:
     """Give every rank the running statistics of rank 0, which are the ones in a checkpoint."""
-    if team.size > 1:
+    if comm.size > 1:
         buffers = list(model.buffers())
-        for buffer, first in zip(buffers, team.share([b.cpu() for b in buffers]), strict=True):
+        for buffer, first in zip(buffers, comm.share([b.cpu() for b in buffers]), strict=True):
             buffer.copy_(first)

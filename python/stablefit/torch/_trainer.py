@@ -10,9 +10,9 @@ import torch
 from sklearn.base import clone
 from torch import Tensor, nn
 
-from stablefit._progress import progress_bar
-from stablefit._team import ALONE, Team
-from stablefit._validation import check_choice, check_number, check_weights
+from stablefit._data.comm import ALONE, Comm
+from stablefit._utils.progress import progress_bar
+from stablefit._utils.validation import check_choice, check_number, check_weights
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit.metrics import EnvironmentErrors, environment_errors
 from stablefit.torch import _checkpoint, _ranks
@@ -25,10 +25,10 @@ from stablefit.torch._weigher import StableNetWeigher
 
 
 class _Run(NamedTuple):
-    team: Team
+    comm: Comm
     network: nn.Module  # from inputs to (features, scores)
     batches: Batches
-    base: Tensor | None
+    fixed_weights: Tensor | None
 
 
 class StableNetTrainer:
@@ -156,8 +156,8 @@ class StableNetTrainer:
         -------
         self
         """
-        team = _ranks.synced(self._sync)
-        batches = self._batches(data, team)
+        comm = _ranks.synced(self._sync)
+        batches = self._batches(data, comm)
         if batches.n_rows is None and (
             sample_weight is not None or self._weighting in ("global", "context")
         ):
@@ -165,11 +165,13 @@ class StableNetTrainer:
                 'sample_weight and the "global" and "context" weightings need rows that can be '
                 "indexed, not an IterableDataset or a loader without batching."
             )
-        base = None
+        fixed_weights = None
         if sample_weight is not None:
             values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
-            base = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
-        run = _Run(team, _ranks.for_training(self.model, self._sync), batches, base)
+            fixed_weights = torch.tensor(
+                values / largest / (values / largest).mean(), dtype=torch.float32
+            )
+        run = _Run(comm, _ranks.for_training(self.model, self._sync), batches, fixed_weights)
         optimizer = self._optimizer(self.model.parameters())
         first_group = optimizer.param_groups[0]
         settings = {
@@ -177,20 +179,22 @@ class StableNetTrainer:
                 "type": type(optimizer).__name__,
                 **{key: float(first_group.get(key) or 0) for key in ("lr", "weight_decay")},
             },
-            "sample_weight": None if base is None else f"{zlib.crc32(base.numpy().tobytes()):08x}",
+            "sample_weight": None
+            if fixed_weights is None
+            else f"{zlib.crc32(fixed_weights.numpy().tobytes()):08x}",
             "task": self._task,
             "weighting": self._weighting,
             "epochs": self._epochs,
             "data": {"rows": batches.n_rows, "batches": batches.count},
             "parameters": {name: list(p.shape) for name, p in self.model.named_parameters()},
         }
-        with team.together():
+        with comm.together():
             saved = (
-                _checkpoint.resume(self._checkpoint, resume, settings) if team.rank == 0 else None
+                _checkpoint.resume(self._checkpoint, resume, settings) if comm.rank == 0 else None
             )
-        saved = team.share(saved)
+        saved = comm.share(saved)
         drawn = int(torch.randint(2**62, ())) if self._random_state is None else self._random_state
-        self._seed = saved["seed"] if saved else team.share(int(drawn))
+        self._seed = saved["seed"] if saved else comm.share(int(drawn))
         self.history_: list[dict[str, float]] = []
         self.weights_: Tensor | None = None
         self.weigher_: Any = self._weigher if self._weighting in ("batch", "global") else None
@@ -203,19 +207,19 @@ class StableNetTrainer:
 
         done, count = len(self.history_), batches.count
         with progress_bar(
-            self._verbose if team.rank == 0 else False,
+            self._verbose if comm.rank == 0 else False,
             total=count and count * self._epochs,
             initial=(count or 0) * done,
             unit=" batches",
         ) as bar:
             for epoch in range(done, self._epochs):
                 bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
-                with seeded(self._device, self._seed, epoch, team.rank):
+                with seeded(self._device, self._seed, epoch, comm.rank):
                     if self._weighting == "global":
                         features = self._collect(
                             batches.in_order(), lambda b: self.model[0](b.inputs)
                         )
-                        self.weights_ = _ranks.joined(team, self._weigh(features))
+                        self.weights_ = _ranks.joined(comm, self._weigh(features))
                     record = self._train(run, epoch, optimizer, bar.update)
                 plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
                 scheduler.step(*([record["loss"]] if plateau else []))
@@ -223,8 +227,8 @@ class StableNetTrainer:
                 bar.set_postfix(record, refresh=False)
                 if self._checkpoint:
                     state = self._state(settings, parts, run)
-                    with team.together():
-                        if team.rank == 0:
+                    with comm.together():
+                        if comm.rank == 0:
                             _checkpoint.save(self._checkpoint, state)
         return self
 
@@ -263,8 +267,8 @@ class StableNetTrainer:
     def _device(self) -> torch.device:
         return next(self.model.parameters(), torch.empty(0)).device
 
-    def _batches(self, data: Any, team: Team = ALONE) -> Batches:
-        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)), team)
+    def _batches(self, data: Any, comm: Comm = ALONE) -> Batches:
+        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)), comm)
 
     def _predict(self, batch: Batch) -> Tensor:
         scores = self.model(batch.inputs)
@@ -311,12 +315,12 @@ class StableNetTrainer:
         records = []
         for batch in run.batches.epoch(epoch, self._seed):
             features, scores = run.network(batch.inputs)
-            with run.team.together():
+            with run.comm.together():
                 losses = self._losses(scores, batch, len(features))
             weights = (
                 self._weigh(features) if self._weighting == "batch" else torch.ones_like(losses)
             )
-            for fixed, offset in [(run.base, 0), (self.weights_, run.batches.offset)]:
+            for fixed, offset in [(run.fixed_weights, 0), (self.weights_, run.batches.offset)]:
                 if fixed is not None:
                     weights = weights * fixed[offset:][batch.rows].to(weights)
             loss = (weights * losses).mean()
@@ -328,8 +332,8 @@ class StableNetTrainer:
             tick()
         if not records:
             raise ValueError("data gave no batch to train on.")
-        _ranks.share_buffers(run.team, self.model)
-        means = np.mean(run.team.gather(np.mean(records, axis=0)), axis=0)
+        _ranks.share_buffers(run.comm, self.model)
+        means = np.mean(run.comm.gather(np.mean(records, axis=0)), axis=0)
         return dict(zip(("loss", "ess"), means.tolist(), strict=True))
 
     def _balance_contexts(self, run: _Run) -> None:
@@ -341,7 +345,7 @@ class StableNetTrainer:
             return context_features(self.model[0], batch.inputs, self._context_layers)
 
         try:
-            with seeded(self._device, self._seed, self._epochs, run.team.rank):
+            with seeded(self._device, self._seed, self._epochs, run.comm.rank):
                 optimizer = self._optimizer(self.model.parameters())
                 self._train(run, 0, optimizer, lambda: None)
                 contexts = self._collect(run.batches.in_order(), describe)
@@ -350,12 +354,12 @@ class StableNetTrainer:
         kind = "classes" if self._task == "classification" else "continuous"
         default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.03, tol=1e-3)
         self.weigher_ = default if self._weigher is None else clone(self._weigher)
-        base = None if run.base is None else run.base[run.batches.own]
-        self.weigher_._fit(contexts.numpy(), torch.cat(targets).numpy(), base, run.team)
-        self.weights_ = _ranks.joined(run.team, torch.from_numpy(self.weigher_.weights_).float())
+        fixed_weights = None if run.fixed_weights is None else run.fixed_weights[run.batches.own]
+        self.weigher_._fit(contexts.numpy(), torch.cat(targets).numpy(), fixed_weights, run.comm)
+        self.weights_ = _ranks.joined(run.comm, torch.from_numpy(self.weigher_.weights_).float())
 
     def _state(self, settings: dict[str, Any], parts: dict[str, Any], run: _Run) -> dict[str, Any]:
-        states = run.team.gather([generator.get_state() for generator in run.batches.generators])
+        states = run.comm.gather([generator.get_state() for generator in run.batches.generators])
         return {name: part.state_dict() for name, part in parts.items()} | {
             "settings": settings,
             "seed": self._seed,
@@ -373,7 +377,7 @@ class StableNetTrainer:
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         generators = run.batches.generators
-        states = saved["generators"][run.team.rank * len(generators) :]
+        states = saved["generators"][run.comm.rank * len(generators) :]
         for generator, state in zip(generators, states, strict=False):
             generator.set_state(state)
         self.history_, self.weights_ = saved["history"], saved["weights"]

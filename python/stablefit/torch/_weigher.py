@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stablefit import _native
-from stablefit._cuda import compose, select
-from stablefit._validation import (
+from stablefit._backend import _native
+from stablefit._backend.cuda import compose, select
+from stablefit._utils.validation import (
     check_choice,
     check_finite,
     check_number,
@@ -126,12 +126,12 @@ class StableNetWeigher(nn.Module):
 
         They are on the features' device, in float64 for float64 and otherwise in float32.
         """
-        team = synced(self.training and self.sync)
-        with team.together():
+        comm = synced(self.training and self.sync)
+        with comm.together():
             own = self._check(features)
-        batch, start = joined(team, own), sum(team.gather(len(own))[: team.rank])
+        batch, start = joined(comm, own), sum(comm.gather(len(own))[: comm.rank])
         self._check_size(len(batch))
-        solved, *values = team.share(self._solve(batch) if team.rank == 0 else None)
+        solved, *values = comm.share(self._solve(batch) if comm.rank == 0 else None)
         self.dependence_before_, self.dependence_ = values
         self.ess_ = 1 / float(solved.square().mean())
         weights = solved.to(batch.dtype).to(batch.device)

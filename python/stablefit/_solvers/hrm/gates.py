@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _PENALTY = 20
 _RIDGE = 1e-8  # makes collinear columns harmless

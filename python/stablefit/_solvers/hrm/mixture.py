@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from stablefit import _native
-from stablefit._rows import Rows
-from stablefit._validation import Array
+from stablefit._backend import _native
+from stablefit._data.rows import Rows
+from stablefit._utils.types import Array
 
 MixturePass = Callable[[Array, Array | None, Array], tuple[Array, float]]
 
@@ -39,7 +39,7 @@ class Data:
 
     def split(self, X: Array, whole: Array, odds: Array) -> tuple[Array, float]:
         """Each component's part of the moments `whole`, and the mean of log(1 + Σ exp odds)."""
-        parts, total = self.run_pass(X, self.rows.base, odds)
+        parts, total = self.run_pass(X, self.rows.sample_weight, odds)
         parts /= self.rows.total
         return np.concatenate([parts, [whole - parts.sum(axis=0)]]), total / self.rows.total
 
@@ -127,8 +127,10 @@ def _starts(data: Data, matrix: Array, whole: Array, count: int) -> Iterator[Arr
     sample = _project(data.sample.X, matrix)
     for form, levels in [(residuals @ residuals.T, 1 - 0.4 * even[::-1]), (slope + slope.T, even)]:
         values = _native.row_scores(sample, None, form)
-        base = data.sample.base
-        cuts = np.quantile(values, levels - 1e-9, weights=base, method="inverted_cdf") + 1e-8
+        sample_weight = data.sample.sample_weight
+        cuts = (
+            np.quantile(values, levels - 1e-9, weights=sample_weight, method="inverted_cdf") + 1e-8
+        )
         # Component k scores k · value − (the first k cuts), so it wins just above the k-th.
         scores = np.arange(count)[:, None, None] * form
         scores[1:, 0, 0] -= np.cumsum(cuts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from stablefit._solvers.hrm import mixture
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, Environments
-from stablefit._validation import Array
+from stablefit._utils.types import Array
 
 _LEAST_SHARE = 0.02  # a smaller latent environment is a handful of outliers
 _INSIGNIFICANT = 6  # as a chi-square, for each column

@@ -1,0 +1,119 @@
+"""The vectors beside a table in memory: the target, existing weights and environments."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from stablefit._data.comm import Comm
+from stablefit._utils.types import Array, Estimator, VectorLike
+from stablefit._utils.validation import as_vector, check_finite, check_weights, gaps_in, label_codes
+
+MAX_ENVIRONMENTS = 256
+MAX_CLASSES = 1024
+
+
+def complete_rows(vectors: Sequence[VectorLike], n_rows: int) -> Array | None:
+    """The rows in which no vector has a gap, or None if that is all of them."""
+    complete = np.ones(n_rows, bool)
+    for vector in vectors:
+        if vector is not None and not is_tables(vector) and len(np.atleast_1d(vector)) == n_rows:
+            complete &= ~gaps_in(np.asarray(vector)).reshape(n_rows, -1).any(axis=1)
+    return None if complete.all() else complete
+
+
+def is_tables(value: VectorLike) -> bool:
+    """Whether it is a list of tables, as DVD's environments may be."""
+    return isinstance(value, list | tuple) and len(value) > 0 and np.ndim(value[0]) == 2
+
+
+def rows_of(vector: VectorLike, kept: Array | None, name: str) -> VectorLike:
+    """Its values for the rows that were kept."""
+    if kept is None or vector is None or is_tables(vector):
+        return vector
+    values = np.atleast_1d(vector)
+    if len(values) != len(kept):
+        raise ValueError(f"{name} has {len(values)} rows, but X has {len(kept)}.")
+    # Gaps may have turned flags or numbers into objects.
+    return np.array(values[kept].tolist()) if values.dtype == object else values[kept]
+
+
+def relative_weights(sample_weight: VectorLike, n_rows: int, comm: Comm) -> Array | None:
+    """Return `sample_weight` in float64 with a largest value of 1, or None if it is None."""
+    given = comm.gather(sample_weight is not None if n_rows else None)
+    if not any(given):
+        return None
+    if False in given:
+        raise ValueError(f"Rank {given.index(False)} has no sample_weight, but others do.")
+    weights, largest = np.empty(0), 0.0
+    with comm.together():
+        if n_rows:
+            weights, largest = check_weights(sample_weight, n_rows, "sample_weight", comm.size > 1)
+    largest = max(comm.gather(largest))
+    if largest == 0:
+        raise ValueError("sample_weight is zero in every row of every rank.")
+    return np.divide(weights, largest, dtype=np.float64)
+
+
+def row_count(sample_weight: VectorLike, kept: Array | None, n_rows: int) -> float:
+    """How many rows a test may assume: the weights' sum if they are counts, or else their ESS."""
+    if sample_weight is None:
+        return n_rows
+    given = np.asarray(rows_of(sample_weight, kept, "sample_weight"), dtype=np.float64)
+    relative = given / given.max()
+    ess = relative.sum() ** 2 / np.square(relative).sum()
+    return float(given.sum() if np.all(given % 1 == 0) else ess)
+
+
+def target_column(estimator: Estimator, y: VectorLike, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    column = column_or_1d(y, warn=True)
+    if len(column) != n_rows:
+        raise ValueError(f"y has {len(column)} rows, but X has {n_rows}.")
+    return column
+
+
+def read_values(column: Array) -> Array:
+    values = as_vector(column, len(column), "y")
+    check_finite(values, name="y")
+    return values
+
+
+def read_classes(column: Array, sample_weight: Array | None) -> tuple[Array, Array]:
+    """The sorted classes, and each row's position among them."""
+    classes, codes = label_codes(column, "y")
+    if classes.dtype.kind != "f" or np.all(classes % 1 == 0):  # or scikit-learn says it better
+        check_classes(len(classes))
+    check_classification_targets(classes[codes])
+    if np.count_nonzero(np.bincount(codes, sample_weight)) < 2:
+        raise ValueError("y has only one class among the rows with weight; it needs two.")
+    return classes, codes
+
+
+def check_classes(count: int, limit: int = MAX_CLASSES, exact: bool = True) -> None:
+    if count > limit:
+        amount = f"{count:,}" if exact else f"over {limit:,}"
+        raise ValueError(
+            f"y has {amount} classes; the limit is {limit:,}. If it holds quantities, pass them as "
+            "numbers and not as classes. Otherwise merge the rare ones."
+        )
+
+
+def read_environments(
+    values: VectorLike, kept: Array | None, n_rows: int, sample_weight: Array | None
+) -> tuple[Array, Array]:
+    """The environments' sorted labels, and each row's position among them."""
+    labels, codes = label_codes(rows_of(values, kept, "environments"), "environments")
+    if len(codes) != n_rows:
+        raise ValueError(f"environments has {len(codes)} rows, but X has {n_rows}.")
+    count = np.count_nonzero(np.bincount(codes, sample_weight))
+    if not 2 <= count <= MAX_ENVIRONMENTS:
+        raise ValueError(
+            f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight; "
+            f"got {count:,}."
+        )
+    return labels, codes

@@ -1,0 +1,1 @@
+"""Delimited text: the only input about which anything is guessed."""

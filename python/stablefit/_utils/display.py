@@ -1,0 +1,49 @@
+"""Reports that print well in a terminal and in a notebook."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from html import escape
+
+Table = Sequence[Sequence[str]]  # the first row is the header
+
+
+def aligned(rows: Table) -> str:
+    """Align the first column left and the others right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for label, *cells in rows
+    )
+
+
+class Displayed(ABC):
+    """Some lines of text, then some tables. Users' text in them stays text."""
+
+    @abstractmethod
+    def _lines(self) -> list[str]: ...
+
+    @abstractmethod
+    def _tables(self) -> Sequence[Table]: ...
+
+    def __repr__(self) -> str:
+        tables = ([[printable(cell) for cell in row] for row in table] for table in self._tables())
+        return "\n\n".join(["\n".join(map(printable, self._lines())), *map(aligned, tables)])
+
+    def _repr_html_(self) -> str:
+        html = "<p>" + "<br>".join(map(escape, self._lines())) + "</p>"
+        for table in self._tables():
+            html += "<table>"
+            for number, row in enumerate(table):
+                tag = "td" if number else "th"
+                html += "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            html += "</table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def as_html(shown: Displayed) -> str:
+    return shown._repr_html_()
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a column's name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

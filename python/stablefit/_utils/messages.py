@@ -1,0 +1,54 @@
+"""Warnings that point at the user's line, and options spelled as the user writes them."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from contextvars import ContextVar
+from difflib import get_close_matches
+from types import FrameType
+
+# The command sets this, so that a message says `--missing drop` and not `missing='drop'`.
+AS_FLAGS: ContextVar[bool] = ContextVar("as_flags", default=False)
+_FLAGS = {"na_values": "--na", "keep_values": "--keep", "y": "--by"}
+_BETWEEN = {"stablefit", "sklearn", "joblib", "contextlib", "functools", "torch"}
+
+
+def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside this package and the libraries that wrap it."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def option(name: str, value: str | bool | None = None) -> str:
+    """An option, and perhaps a value for it."""
+    if not AS_FLAGS.get():
+        return name if value is None else f"{name}={value!r}"
+    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+    return flag if value in (None, True) else f"{flag} {value}"
+
+
+def either(name: str) -> str:
+    """Both settings of a switch."""
+    return f"--{name} or --no-{name}" if AS_FLAGS.get() else f"{name}=True or False"
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str], asker: str) -> list[str]:
+    """The columns that `asker` names. The command's may be joined by commas."""
+    known, found = set(names), []
+    for item in wanted:
+        found += item.split(",") if AS_FLAGS.get() and item not in known else [item]
+    for name in found:
+        if name not in known:
+            close = get_close_matches(name, names, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {some(names, 20)}."
+            raise ValueError(f"{asker} names {name!r}, which is not a column. {hint}")
+    return list(dict.fromkeys(found))
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, quoted."""
+    shown = ", ".join(map(repr, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

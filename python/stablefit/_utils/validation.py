@@ -1,0 +1,212 @@
+"""Checks of arrays and options, with errors that name the cause."""
+
+from collections.abc import Callable, Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from stablefit._utils.types import Array
+
+MAX_KERNEL_COLUMNS = 16_384
+
+
+def as_floats(values: ArrayLike, name: str) -> Array:
+    """Return an aligned float32 or float64 array, without a copy if `values` is one."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries; fill or drop them.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise ValueError(f"its dtype is {array.dtype}")
+        narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
+        array = array.astype(np.float32 if narrow else np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a dense array of real numbers: {error}") from None
+    return array if array.flags.aligned else array.copy()
+
+
+def check_width(n_columns: int, limit: int, detail: str = "") -> None:
+    if n_columns > limit:
+        raise ValueError(
+            f"X has {n_columns:,} columns{detail}, and the limit is {limit:,}: memory grows with "
+            "the square of that number. Select or compress the columns first."
+        )
+
+
+def check_finite(
+    X: Array,
+    names: Sequence[Any] | None = None,
+    name: str = "X",
+    after_block: Callable[[], None] = lambda: None,
+) -> None:
+    """Raise a ValueError that locates the first NaN or infinity in a vector or matrix."""
+    step = max(1, (1 << 18) * len(X) // max(X.size, 1))
+    for start in range(0, len(X), step):
+        finite = np.isfinite(X[start : start + step])
+        after_block()
+        if finite.all():
+            continue
+        row, *rest = (int(index) for index in np.argwhere(~finite)[0])
+        kind = "NaN" if np.isnan(X[(start + row, *rest)]) else "infinity"
+        column = f"column {names[rest[0]] if names else rest[0]!r}, " if rest else ""
+        raise ValueError(f"{name} contains {kind} in {column}row {start + row}.")
+
+
+def as_vector(values: ArrayLike, n_rows: int, name: str) -> Array:
+    vector = as_floats(values, name)
+    if vector.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have shape ({n_rows},), one value for each row; got {vector.shape}."
+        )
+    return vector
+
+
+def check_weights(
+    values: ArrayLike, n_rows: int, name: str, may_be_zero: bool = False
+) -> tuple[Array, float]:
+    """Return valid row weights and the largest of them."""
+    weights = as_vector(values, n_rows, name)
+    smallest, largest = float(weights.min()), float(weights.max())
+    if not (smallest >= 0 and largest < np.inf):
+        check_finite(weights, name=name)
+        raise ValueError(f"{name} is negative in row {np.argmax(weights < 0)}.")
+    if largest == 0 and not may_be_zero:
+        raise ValueError(f"{name} is zero in every row; at least one weight must be positive.")
+    return weights, largest
+
+
+def gaps_in(values: Array) -> Array:
+    """Where an array of any type has NaN, None or pandas' NA."""
+    if values.dtype.kind != "O":
+        return values != values
+    same = [value is not None and value == value for value in values.flat]  # NA for pandas' NA
+    return np.reshape([not (s is True or s is np.True_) for s in same], values.shape)
+
+
+def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
+    """The distinct labels of a vector, sorted, and each row's position among them."""
+    labels = np.asarray(values)
+    if labels.ndim != 1 or len(labels) == 0:
+        raise ValueError(f"{name} must hold one label for each row; got shape {labels.shape}.")
+    if labels.dtype.kind == "f":
+        check_finite(labels, name=name)
+    elif labels.dtype.kind == "O":
+        for row in np.flatnonzero(gaps_in(labels))[:1]:
+            raise ValueError(f"{name} has a missing label in row {row}: {labels[row]!r}.")
+    try:
+        return np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} mixes labels that cannot be sorted: {error}.") from None
+
+
+def looks_like_classes(levels: Array) -> bool:
+    """Whether distinct values are labels, two numbers, or up to 20 whole numbers."""
+    numbers = np.array(levels.tolist())
+    if numbers.dtype.kind not in "iuf" or len(levels) == 2:
+        return True
+    return len(levels) <= 20 and bool(np.all(numbers % 1 == 0))
+
+
+def members(codes: Array) -> list[Array]:
+    """The rows of each code."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+def _column_order(labels: Any, columns: Sequence[Any]) -> list[int] | slice:
+    """Where each column is in a pandas index that names them all, or else its position."""
+    if hasattr(labels, "tolist") and len(labels) == len(columns):
+        position = {str(label): i for i, label in enumerate(labels)}
+        if set(position) == set(map(str, columns)):
+            return [position[str(column)] for column in columns]
+    return slice(None)
+
+
+def label_numbers(groups: Any, n_columns: int) -> list[int]:
+    """Turn one hashable label for each column into integers. torch.compile can trace this."""
+    labels = groups.tolist() if hasattr(groups, "tolist") else groups
+    if (
+        isinstance(labels, (str, dict, set))
+        or not isinstance(labels, Collection)
+        or any(isinstance(label, (list, set, dict, np.ndarray)) for label in labels)
+    ):
+        raise ValueError(
+            "groups must be a sequence with one label for each column, such as [0, 0, 1]."
+        )
+    if len(labels) != n_columns:
+        raise ValueError(f"groups has {len(labels)} labels, but X has {n_columns} columns.")
+    seen: dict[Any, int] = {}
+    return [seen.setdefault(label, len(seen)) for label in labels]
+
+
+def group_codes(groups: Any, columns: Sequence[Any]) -> Array:
+    codes = np.array(label_numbers(groups, len(columns)), dtype=np.int64)
+    return codes[_column_order(getattr(groups, "index", None), columns)]
+
+
+def group_labels(groups: Any, columns: Sequence[Any]) -> list[Any]:
+    """The labels in the columns' order. Unless all are text or whole numbers, their codes."""
+    labels = groups.tolist() if hasattr(groups, "tolist") else list(groups)
+    if not all(isinstance(label, str | int) for label in labels):
+        return list(group_codes(groups, columns).tolist())
+    order = np.arange(len(columns))[_column_order(getattr(groups, "index", None), columns)]
+    return [labels[i] for i in order]
+
+
+def check_pair_weights(values: ArrayLike, columns: Sequence[Any]) -> Array:
+    n_columns = len(columns)
+    weights = as_floats(values, "pair_weights").astype(np.float64, copy=False)
+    if weights.shape != (n_columns, n_columns):
+        raise ValueError(
+            f"pair_weights must have shape ({n_columns}, {n_columns}); got {weights.shape}."
+        )
+    weights = weights[_column_order(getattr(values, "index", None), columns)]
+    weights = weights[:, _column_order(getattr(values, "columns", None), columns)]
+    check_finite(weights, name="pair_weights")
+    for problem, bad in [
+        ("negative", weights < 0),
+        ("not symmetric", np.abs(weights - weights.T) > 1e-6 * np.abs(weights)),
+    ]:
+        if bad.any():
+            j, k = np.argwhere(bad)[0]
+            raise ValueError(f"pair_weights is {problem} at [{j}, {k}].")
+    return weights / 2 + weights.T / 2
+
+
+def check_spectrum_shapes(
+    n_columns: int, frequencies: Sequence[int], phases: Sequence[int]
+) -> None:
+    if len(frequencies) != 2 or frequencies[0] != n_columns or frequencies[1] == 0:
+        raise ValueError(
+            f"frequencies must have shape ({n_columns}, k), a row for each column of the input; "
+            f"got {tuple(frequencies)}."
+        )
+    if phases != frequencies:
+        raise ValueError(f"phases must have shape {tuple(frequencies)}; got {tuple(phases)}.")
+
+
+def check_weight_limits(
+    min_ess: Any, min_weight: Any, max_weight: Any
+) -> tuple[float, float, float]:
+    high = np.inf if max_weight is None else max_weight
+    check_number(min_ess, "min_ess", 0, 1)
+    check_number(min_weight, "min_weight", 0, 1)
+    check_number(high, "max_weight", 1, np.inf)
+    return float(min_ess), float(min_weight), float(high)
+
+
+def check_number(
+    value: Any, name: str, low: float, high: float | None = None, *, integer: bool = False
+) -> None:
+    """Require low <= value <= high. Without `high`, the value must be finite."""
+    typed = isinstance(value, Integral if integer else Real) and not isinstance(value, bool)
+    if not (typed and low <= value and (value < np.inf if high is None else value <= high)):
+        kind = "an integer" if integer else "a number"
+        span = f"of at least {low}" if high in (None, np.inf) else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {kind} {span}; got {value!r}.")
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
