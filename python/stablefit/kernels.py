@@ -49,6 +49,13 @@ def weighted_cov(X: ArrayLike, w: ArrayLike) -> Array:
     Returns
     -------
     ndarray of shape (p, p), float64
+
+    Examples
+    --------
+    >>> X, w = np.array([[0.0, 0], [1, 1], [2, 1], [3, 4]]), np.ones(4)
+    >>> sf.kernels.weighted_cov(X, w)
+    array([[1.25, 1.5 ],
+           [1.5 , 2.25]])
     """
     rows = _matrix(X)
     cov = _native.weighted_cov(rows, _weights(w, rows)[0])
@@ -75,6 +82,12 @@ def decorrelation_loss(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> X, w = np.array([[0.0, 0], [1, 1], [2, 1], [3, 4]]), np.ones(4)
+    >>> round(sf.kernels.decorrelation_loss(X, w), 6)
+    4.5
     """
     return _decorrelation(X, w, groups, pair_weights)[0]
 
@@ -88,6 +101,13 @@ def decorrelation_loss_and_grad(
     -------
     loss : float
     grad : ndarray of shape (n,), in X's precision
+
+    Examples
+    --------
+    >>> X, w = np.array([[0.0, 0], [1, 1], [2, 1], [3, 4]]), np.ones(4)
+    >>> loss, grad = sf.kernels.decorrelation_loss_and_grad(X, w)
+    >>> grad.round(3)
+    array([ 1.125, -1.875, -2.625,  3.375])
     """
     return _decorrelation(X, w, groups, pair_weights, grad_w=True)[:2]
 
@@ -115,6 +135,12 @@ def rff(X: ArrayLike, frequencies: ArrayLike, phases: ArrayLike) -> Array:
     Returns
     -------
     ndarray of shape (n, p * k), in X's precision
+
+    Examples
+    --------
+    >>> sf.kernels.rff([[0.0], [np.pi]], [[1.0, 2.0]], [[0.0, 0.0]]).round(3)
+    array([[ 1.414,  1.414],
+           [-1.414,  1.414]])
     """
     return _native.rff(*_fourier_arguments(X, frequencies, phases))
 

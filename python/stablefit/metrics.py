@@ -68,6 +68,11 @@ def environment_errors(
     Returns
     -------
     EnvironmentErrors
+
+    Examples
+    --------
+    >>> sf.metrics.environment_errors([1, 2, 3], [1, 2, 5], ["a", "a", "b"]).errors
+    {'a': 0.0, 'b': 2.0}
     """
     labels, codes = label_codes(environments, "environments")
     arrays = {"y_true": np.asarray(y_true), "y_pred": np.asarray(y_pred)}
@@ -152,6 +157,16 @@ def non_iid_index(
     -------
     dict
         From each class that is on both sides to its index.
+
+    References
+    ----------
+    He, Shen and Cui. Towards Non-I.I.D. Image Classification: A Dataset and Baselines. Pattern
+    Recognition, 2020.
+
+    Examples
+    --------
+    >>> sf.metrics.non_iid_index([[0], [0]], ["cat", "cat"], [[2], [2]], ["cat", "cat"])
+    {'cat': 2.0}
     """
     train = _by_class(train_features, train_labels, "train")
     test = _by_class(test_features, test_labels, "test")

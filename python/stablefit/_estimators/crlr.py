@@ -49,6 +49,17 @@ class CRLRClassifier(LinearClassifier):
         As for `Decorrelator`.
     n_iter_ : int
         The number of rounds.
+
+    References
+    ----------
+    Shen, Cui, Kuang and Li. Causally Regularized Learning on Data with Agnostic Bias. ACM
+    Multimedia, 2018.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.CRLRClassifier().fit(X > 0, y > 0).predict_proba(X[:3] > 0).shape
+    (3, 2)
     """
 
     def __init__(

@@ -120,6 +120,18 @@ tol, random_state, device, verbose, missing
     weigher_ : Decorrelator
     weights_, ess_, converged_, n_iter_
         The weigher's.
+
+    References
+    ----------
+    Kuang, Xiong, Cui, Athey and Li. Stable Prediction with Model Misspecification and Agnostic
+    Distribution Shift. AAAI, 2020.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> plain, model = sf.DWRRegressor(min_ess=1).fit(X, y), sf.DWRRegressor().fit(X, y)
+    >>> print(f"{plain.coef_[-1]:.2f} {model.coef_[-1]:.2f}")  # the last column has no effect
+    0.31 0.16
     """
 
     _fit_model = staticmethod(least_squares)
@@ -151,6 +163,17 @@ tol, random_state, device, verbose, missing
     weigher_ : Decorrelator
     weights_, ess_, converged_, n_iter_
         The weigher's.
+
+    References
+    ----------
+    Kuang, Xiong, Cui, Athey and Li. Stable Prediction with Model Misspecification and Agnostic
+    Distribution Shift. AAAI, 2020.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.DWRClassifier().fit(X, y > 0).predict(X[:3])
+    array([ True,  True, False])
     """
 
     _fit_model = staticmethod(logistic)

@@ -171,6 +171,16 @@ class HRMRegressor(LinearRegressor, _HRM):
         0 for a dropped column. A categorical column has one for each level.
     coef_names_ : ndarray of str
     intercept_ : float
+
+    References
+    ----------
+    Liu, Hu, Cui, Li and Shen. Heterogeneous Risk Minimization. ICML, 2021.
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=3)
+    >>> np.flatnonzero(~sf.HRMRegressor().fit(X, y).support_)  # the effect of y
+    array([9])
     """
 
     _fit_model = staticmethod(least_squares)
@@ -196,6 +206,16 @@ class HRMClassifier(LinearClassifier, _HRM):
     intercept_ : ndarray of shape (1,) or (n_classes,)
     support_, environments_, coef_names_
         As for `HRMRegressor`.
+
+    References
+    ----------
+    Liu, Hu, Cui, Li and Shen. Heterogeneous Risk Minimization. ICML, 2021.
+
+    Examples
+    --------
+    >>> (X, y, _), test = sf.datasets.make_anticausal(task="classification", random_state=3)
+    >>> np.flatnonzero(~sf.HRMClassifier().fit(X, y).support_)
+    array([9])
     """
 
     _fit_model = staticmethod(logistic)

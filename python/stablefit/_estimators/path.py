@@ -33,6 +33,11 @@ def ess_grid(estimator: Estimator, min_ess: Sequence[float] = _FLOORS) -> dict[s
     Returns
     -------
     dict
+
+    Examples
+    --------
+    >>> sf.ess_grid(sf.DWRRegressor(), [0.8, 0.5])
+    {'min_ess': [1.0, 0.8, 0.5]}
     """
     if np.ndim(min_ess) != 1:
         raise ValueError(f"min_ess must be a sequence of floors; got {min_ess!r}.")
@@ -138,6 +143,13 @@ def ess_path(
     Returns
     -------
     ESSPath
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> held_out = sf.datasets.make_selection_bias(r=-2, random_state=1)
+    >>> sf.ess_path(sf.DWRRegressor(), X, y).best(*held_out).min_ess < 1
+    True
     """
     ((name, floors),) = ess_grid(estimator, min_ess).items()
     with warm_starts():

@@ -46,6 +46,13 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
         The weigher's.
     classes_ : ndarray
         The estimator's, if it is a classifier.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.Reweighted(DecisionTreeRegressor()).fit(X, y).predict(X[:3]).shape
+    (3,)
     """
 
     __metadata_request__fit: ClassVar = {"environments": True}

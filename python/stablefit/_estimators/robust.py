@@ -90,6 +90,18 @@ class SALRegressor(_MomentRegressor):
     ----------
     coef_, costs_, coef_names_ : ndarray of shape (n_coefficients,)
     intercept_ : float
+
+    References
+    ----------
+    Liu, Shen, Cui, Zhou, Kuang, Li and Lin. Stable Adversarial Learning under Distributional
+    Shifts. AAAI, 2021.
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=3)
+    >>> model = sf.SALRegressor().fit(X, y, environments)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     _needs_environments = True
@@ -120,6 +132,13 @@ class IRM(_MomentRegressor):
     ----------
     coef_, coef_names_ : ndarray of shape (n_coefficients,)
     intercept_ : float
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=3)
+    >>> model = sf.baselines.IRM().fit(X, y, environments)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     _needs_environments = True
@@ -150,6 +169,13 @@ class EIIL(IRM):
     coef_, coef_names_ : ndarray of shape (n_coefficients,)
     intercept_ : float
     environments_ : ndarray of shape (n_rows,), 0 or 1
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=3)
+    >>> model = sf.baselines.EIIL().fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     _needs_environments = False
@@ -175,6 +201,13 @@ class DRO(_MomentRegressor):
     ----------
     coef_, coef_names_ : ndarray of shape (n_coefficients,)
     intercept_ : float
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=3)
+    >>> model = sf.baselines.DRO().fit(X, y)
+    >>> bool(model.score(X, y) > 0.9)
+    True
     """
 
     def __init__(self, *, radius: float = 0.05, missing: str = "error") -> None:

@@ -42,6 +42,12 @@ class StableSelector(Selecting, TableEstimator):
         The columns dropped because their effect fell. Others are dropped as insignificant.
     survival_ : ndarray of shape (n_columns,)
         The share of a column's coefficient that the weights left, or 1 if it was never tested.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> np.flatnonzero(sf.StableSelector().fit(X, y).unstable_)
+    array([9])
     """
 
     def __init__(

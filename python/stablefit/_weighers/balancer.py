@@ -49,6 +49,15 @@ class ConfounderBalancer(MappedWeigher):
         The treatment's sorted levels, or None if it is continuous.
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((5000, 2))
+    >>> treated = X[:, 0] + 2 * rng.standard_normal(5000) > 0
+    >>> outcome = 3 * X[:, 0] + 2 * treated
+    >>> round(sf.ConfounderBalancer().fit(X, treated).effect(outcome), 1)
+    2.0
     """
 
     _FITTED = (*MappedWeigher._FITTED, "classes_")

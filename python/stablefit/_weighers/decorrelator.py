@@ -59,6 +59,18 @@ class Decorrelator(MappedWeigher):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    References
+    ----------
+    Kuang, Xiong, Cui, Athey and Li. Stable Prediction with Model Misspecification and Agnostic
+    Distribution Shift. AAAI, 2020.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> weigher = sf.Decorrelator(min_ess=0.7).fit(X)
+    >>> weigher.weights_.shape, round(weigher.ess_, 2)
+    ((2000,), 0.7)
     """
 
     def __init__(

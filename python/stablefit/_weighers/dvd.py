@@ -41,6 +41,17 @@ missing
         The standard deviation of each correlation over the environments.
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
+
+    References
+    ----------
+    Shen, Cui, Liu, Zhang, Li and Chen. Stable Learning via Differentiated Variable Decorrelation.
+    KDD, 2020.
+
+    Examples
+    --------
+    >>> X, y, rates = sf.datasets.make_selection_bias_environments(200, random_state=0)
+    >>> sf.DVD(random_state=0).fit(X, environments=rates).clusters_.shape
+    (10,)
     """
 
     _FITTED = (*MappedWeigher._FITTED, "clusters_", "instability_")

@@ -24,6 +24,16 @@ class GlobalBalancer(DualWeigher):
     ----------
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
+
+    References
+    ----------
+    Kuang, Cui, Athey and others. Stable Prediction across Unknown Environments. KDD, 2018.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.GlobalBalancer().fit(X > 0).ess_ >= 0.5
+    True
     """
 
     def __init__(

@@ -35,6 +35,16 @@ class SRDO(RatioWeigher):
     ----------
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
+
+    References
+    ----------
+    Shen, Cui, Zhang and others. Stable Learning via Sample Reweighting. AAAI, 2020.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.SRDO(random_state=0).fit(X).weights_.shape
+    (2000,)
     """
 
     def __init__(

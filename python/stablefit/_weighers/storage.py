@@ -53,6 +53,13 @@ def load(path: archive.Path) -> Any:
     Returns
     -------
     weigher
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> sf.Decorrelator().fit(X).save("weigher.sf")
+    >>> sf.load("weigher.sf").weigh(X[:3]).round(1)
+    array([2.8, 2.7, 2. ])
     """
     with open(path, "rb") as file:
         try:
@@ -100,6 +107,10 @@ def _check_shapes(weigher: Estimator) -> None:
     if isinstance(score := weigher._function.score, RatioScore):  # a row meets one fold's form
         side = 1 + score.inputs(np.zeros((1, width))).shape[1]
         expected += [(form, (side, side)) for form in score.models]
+        if code := score.encoder:
+            size = code.intercepts.size
+            expected += [(code.intercepts, (size,)), (code.deviations, (size,))]
+            expected += [(part, (len(part), size)) for part in (code.slopes, code.noise)]
     wrong = any(array is not None and array.shape != shape for array, shape in expected)
     if wrong or width > MAX_COLUMNS or weigher.n_features_in_ != count:
         raise ValueError("An array has the wrong shape.")

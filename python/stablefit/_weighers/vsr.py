@@ -35,6 +35,17 @@ class VSR(RatioWeigher):
     ----------
     weights_, ess_, converged_, n_iter_
         As for `Decorrelator`.
+
+    References
+    ----------
+    Zou, Cui, Li, Shen, Ma, Yang and He. Counterfactual Prediction for Bundle Treatments. NeurIPS,
+    2020.
+
+    Examples
+    --------
+    >>> X, bundles, outcome = sf.datasets.make_bundle_treatments(500, random_state=0)
+    >>> sf.VSR(random_state=0).fit(X, bundles).weights_.shape
+    (500,)
     """
 
     _FITTED = (*RatioWeigher._FITTED, "_treatments")

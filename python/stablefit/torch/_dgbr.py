@@ -56,6 +56,10 @@ class DGBR(ClassifierMixin, TableEstimator):
         On standardised columns, in float64.
     weights_, ess_
         As for `Decorrelator`.
+
+    References
+    ----------
+    Kuang, Cui, Athey and others. Stable Prediction across Unknown Environments. KDD, 2018.
     """
 
     weights_: Array

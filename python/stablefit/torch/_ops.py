@@ -30,6 +30,13 @@ def decorrelation_loss(x: Tensor, w: Tensor, *, groups: Any = None) -> Tensor:
     -------
     Tensor of shape ()
         Float64 if `x` is, and otherwise float32, under autocast too.
+
+    Examples
+    --------
+    >>> x, w = torch.tensor([[0.0, 0], [1, 1], [2, 1], [3, 4]]), torch.ones(4).requires_grad_()
+    >>> sf.torch.decorrelation_loss(x, w).backward()
+    >>> w.grad
+    tensor([ 1.1250, -1.8750, -2.6250,  3.3750])
     """
     x, w = _prepare(x=x, w=w)
     if w.shape != x.shape[:1]:

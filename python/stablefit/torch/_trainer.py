@@ -80,6 +80,11 @@ class StableNetTrainer:
     weigher_ : StableNetWeigher, ConfounderBalancer or None
     weights_ : Tensor of shape (n_rows,) or None
         The latest weights of the rows, for "global" and "context".
+
+    References
+    ----------
+    Zhang, Cui, Xu, Zhou, He and Shen. Deep Stable Learning for Out-Of-Distribution Generalization.
+    CVPR, 2021.
     """
 
     def __init__(

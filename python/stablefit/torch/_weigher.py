@@ -66,6 +66,11 @@ class StableNetWeigher(nn.Module):
     dependence_before_, dependence_ : float
         Without and with its weights: the mean square of the standardised Fourier features' means
         and of their products between inputs, over the batch and the memory.
+
+    References
+    ----------
+    Zhang, Cui, Xu, Zhou, He and Shen. Deep Stable Learning for Out-Of-Distribution Generalization.
+    CVPR, 2021.
     """
 
     memory_features: Tensor
