@@ -90,6 +90,7 @@ MODELS = [
     *(sf.ConfounderBalancer(), sf.DWRRegressor(), sf.DWRClassifier(), sf.CRLRClassifier()),
     *(sf.HRMRegressor(), sf.HRMClassifier(), sf.StableSelector(), sf.SALRegressor()),
     *(sf.baselines.IRM(), sf.baselines.DRO(), sf.baselines.EIIL(), sf.Reweighted(Ridge())),
+    *(sf.StableRegressor(), sf.StableClassifier(), sf.StableRegressor(Ridge())),
 ]
 
 

@@ -1,10 +1,7 @@
-"""DWR against OLS on the selection-bias simulation, and on King County house prices.
+"""DWR against OLS on the selection-bias simulation.
 
-python benchmarks/accuracy/dwr.py [--data FOLDER]
+python benchmarks/accuracy/dwr.py
 """
-
-import argparse
-from pathlib import Path
 
 import numpy as np
 import tasks
@@ -27,15 +24,12 @@ def row(name, splits):
         errors = [sf.metrics.environment_errors(y, p, environments) for p in predictions]
         scores.append([(e.mean, e.std, e.worst) for e in errors])
     ols, *others = np.mean(scores, axis=0)
-    cells = [" / ".join(f"{v:,.0f}" if v > 100 else f"{v:.3f}" for v in ols)]
+    cells = [" / ".join(f"{v:.3f}" for v in ols)]
     cells += [" / ".join(f"{v:.2f}" for v in other / ols) for other in others]
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="holds king_county/kc_house_data.csv")
-    folder = parser.parse_args().data
     print(f"| task | {' | '.join(MODELS)} |\n{'|---' * (len(MODELS) + 1)}|")
     for r, structure in [
         (1.7, "independent"),
@@ -44,6 +38,3 @@ if __name__ == "__main__":
         (1.7, "v_to_s"),
     ]:
         row(f"Simulation, {structure}, r = {r}", tasks.simulation(r, structure))
-    if folder:
-        row("King County, price", tasks.king_county(folder))
-        row("King County, log price", tasks.king_county(folder, np.log))

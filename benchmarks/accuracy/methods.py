@@ -30,6 +30,7 @@ def regressors():
         "OLS": OLS,
         "Ridge": make_pipeline(StandardScaler(), RidgeCV(np.logspace(-2, 4, 13))),
         "Lasso": make_pipeline(StandardScaler(), LassoCV(max_iter=100_000)),
+        "Stable": sf.StableRegressor(),
         "DWR": sf.DWRRegressor(),
         **reweighted(OLS),
         "Selector": make_pipeline(sf.StableSelector(task="regression"), OLS),
@@ -40,6 +41,7 @@ def regressors():
 def classifiers():
     return {
         "Logistic": LOGISTIC,
+        "Stable": sf.StableClassifier(),
         "DWR": sf.DWRClassifier(),
         **reweighted(LOGISTIC),
         "CRLR": sf.CRLRClassifier(),
@@ -72,19 +74,11 @@ def compare(models, named_tasks, metric):
         scores = [[errors(*item, *split, metric) for item in models.items()] for split in splits]
         first, *others = np.mean(scores, axis=0)
         if metric == "rmse":
-            cells = [" / ".join(f"{v:,.0f}" if v > 100 else f"{v:.3f}" for v in first)]
+            cells = [" / ".join(f"{v:.3f}" for v in first)]
             cells += [" / ".join(f"{v:.2f}" for v in other / first) for other in others]
         else:
             cells = [" / ".join(f"{100 * v:.1f}" for v in pair) for pair in (first, *others)]
         row(task, *(cell.replace("nan / nan", "too wide") for cell in cells))
-
-
-def real_with_environments(folder):
-    return {
-        "King County, price": tasks.king_county(folder),
-        "King County, log price": tasks.king_county(folder, np.log),
-        "Bike sharing": tasks.bikes(folder),
-    }
 
 
 SIMULATIONS = {
@@ -100,10 +94,6 @@ def regression(folder):
     named = {name: make() for name, make in SIMULATIONS.items()} | {
         "Anti-causal": tasks.anticausal()
     }
-    if folder:
-        named |= real_with_environments(folder)
-        named["Wine, white to red"] = tasks.wine(folder, "white")
-        named["Wine, red to white"] = tasks.wine(folder, "red")
     compare(regressors(), named, "rmse")
 
 
@@ -118,36 +108,21 @@ def classification(folder):
 
 
 def selection(folder):
-    row = table("task", "seeds within 3% of the oracle")
-    for name, make in SIMULATIONS.items():
-        count = 0
-        for (X, y), (X_test, *test) in make():
-            half = X.shape[1] // 2
-            oracle = errors("", OLS, (X[:, :half], y), (X_test[:, :half], *test), "rmse")[0]
-            count += (
-                errors("", regressors()["Selector"], (X, y), (X_test, *test), "rmse")[0]
-                <= 1.03 * oracle
-            )
-        row(name, count)
-
-
-def strength(folder):
-    row = table("task", "held out", "`min_ess` chosen", "RMSE on the rest, over OLS's")
-    for name, splits in real_with_environments(folder).items() if folder else ():
-        ((train, (X, y, environments)),) = splits
-        path, chosen, ratios = sf.ess_path(sf.DWRRegressor(), *train), [], []
-        for label in (labels := np.unique(environments)):
-            held = environments == label
-            models = path.best(X[held], y[held]), clone(OLS).fit(*train)
-            best, ols = (
-                sf.metrics.environment_errors(
-                    y[~held], model.predict(X[~held]), environments[~held]
-                ).mean
-                for model in models
-            )
-            chosen.append(f"{models[0].min_ess:g}")
-            ratios.append(f"{best / ols:.2f}")
-        row(name, *(", ".join(map(str, cells)) for cells in (labels, chosen, ratios)))
+    row = table("seeds within 5% of the oracle", "Stable", "Selector", "HRM")
+    named = {name: (make(), None) for name, make in SIMULATIONS.items()}
+    named["Selection, two environments"] = tasks.mixed(), None
+    for count in (1, 3, 5):
+        named[f"Anti-causal, {count} of 10 columns effects"] = tasks.anticausal(count), 10 - count
+    for name, (splits, n_causes) in named.items():
+        counts = np.zeros(3, int)
+        for (X, y), (X_test, *test) in splits:
+            causes = np.s_[:, : n_causes or X.shape[1] // 2]
+            oracle = errors("", OLS, (X[causes], y), (X_test[causes], *test), "rmse")[1]
+            models = (regressors()[name] for name in ("Stable", "Selector", "HRM"))
+            counts += [
+                errors("", m, (X, y), (X_test, *test), "rmse")[1] <= 1.05 * oracle for m in models
+            ]
+        row(name, *counts)
 
 
 def bundles(folder):
@@ -163,7 +138,7 @@ def bundles(folder):
 
 
 if __name__ == "__main__":
-    tables = {f.__name__: f for f in (regression, classification, selection, strength, bundles)}
+    tables = {f.__name__: f for f in (regression, classification, selection, bundles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))

@@ -1,7 +1,6 @@
 """The tasks of the accuracy benchmarks. Each yields (X, y) and (X, y, environments) pairs."""
 
 import numpy as np
-import pandas as pd
 from scipy.io import loadmat
 
 import stablefit as sf
@@ -23,34 +22,24 @@ def signs(splits):
         yield (X, y > 0), (X_test, y_test > 0, environments)
 
 
-def anticausal(seeds=SEEDS):
-    for seed in seeds:
-        (X, y, _), test = sf.datasets.make_anticausal(random_state=seed)
-        yield (X, y), test
+def anticausal(n_effects=1):
+    for seed in SEEDS:
+        train, test = sf.datasets.make_anticausal(
+            1200, 10 - n_effects, n_effects, random_state=seed
+        )
+        yield train[:2], test
+
+
+def mixed():
+    for seed in SEEDS:
+        train, test = sf.datasets.make_mixed_selection_bias(random_state=seed)
+        yield train[:2], test
 
 
 def _split(X, y, environments, training):
     X, y, environments = np.asarray(X, float), np.asarray(y), np.asarray(environments)
     own = environments == training
     yield (X[own], y[own]), (X[~own], y[~own], environments[~own])
-
-
-def king_county(folder, transform=lambda price: price):
-    houses = pd.read_csv(folder / "king_county" / "kc_house_data.csv")
-    X = houses.drop(columns=["id", "date", "price", "yr_built", "zipcode", "sqft_basement"])
-    return _split(X, transform(houses["price"]), houses["yr_built"] // 20 * 20, 1900)
-
-
-def wine(folder, training):
-    paths = {kind: folder / "wine_quality" / f"winequality-{kind}.csv" for kind in ("red", "white")}
-    wines = pd.concat({kind: pd.read_csv(path, header=None) for kind, path in paths.items()})
-    return _split(wines.iloc[:, :-1], wines.iloc[:, -1], wines.index.get_level_values(0), training)
-
-
-def bikes(folder):
-    hours = pd.read_csv(folder / "bike_sharing" / "hour.csv")
-    X = hours.drop(columns=["instant", "dteday", "season", "mnth", "casual", "registered", "cnt"])
-    return _split(X, np.log(hours["cnt"]), hours["season"], 1)
 
 
 def office(folder):

@@ -9,6 +9,7 @@ from stablefit import torch as torch
 from stablefit._backend.info import __version__ as __version__
 from stablefit._backend.info import build_info as build_info
 from stablefit._estimators.crlr import CRLRClassifier as CRLRClassifier
+from stablefit._estimators.diagnose import diagnose as diagnose
 from stablefit._estimators.dwr import DWRClassifier as DWRClassifier
 from stablefit._estimators.dwr import DWRRegressor as DWRRegressor
 from stablefit._estimators.hrm import HRMClassifier as HRMClassifier
@@ -18,6 +19,8 @@ from stablefit._estimators.path import ess_path as ess_path
 from stablefit._estimators.reweighted import Reweighted as Reweighted
 from stablefit._estimators.robust import SALRegressor as SALRegressor
 from stablefit._estimators.selector import StableSelector as StableSelector
+from stablefit._estimators.stable import StableClassifier as StableClassifier
+from stablefit._estimators.stable import StableRegressor as StableRegressor
 from stablefit._io.stream import Stream as Stream
 from stablefit._weighers.balancer import ConfounderBalancer as ConfounderBalancer
 from stablefit._weighers.decorrelator import Decorrelator as Decorrelator

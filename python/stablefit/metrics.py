@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import (
+    log_loss,
     mean_absolute_error,
     mean_squared_error,
+    roc_auc_score,
     root_mean_squared_error,
     zero_one_loss,
 )
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from stablefit._utils.types import Estimator, TableLike, VectorLike
+from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 from stablefit._utils.validation import as_floats, check_choice, check_finite, label_codes, members
 
 __all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index", "worst_environment_scorer"]
@@ -26,6 +29,9 @@ _METRICS = {
     "mae": mean_absolute_error,
     "error_rate": zero_one_loss,
 }
+_ON_PROBABILITIES = ("log_loss", "roc_auc")
+_NAMES = [*_METRICS, *_ON_PROBABILITIES]
+_RESPONSES = ("predict", "predict_proba", "decision_function")
 
 
 @dataclass(frozen=True)
@@ -54,16 +60,23 @@ def environment_errors(
     environments: ArrayLike,
     *,
     metric: str | Callable[[Any, Any], float] = "rmse",
+    classes: ArrayLike | None = None,
 ) -> EnvironmentErrors:
     """Measure the error in each environment.
 
     Parameters
     ----------
-    y_true, y_pred : array of shape (n_rows,)
+    y_true : array of shape (n_rows,)
+    y_pred : array of shape (n_rows,) or (n_rows, n_classes)
+        For "log_loss" and "roc_auc", probabilities: of each class, or of two the second's.
     environments : array of shape (n_rows,)
         Each row's environment, as any label.
-    metric : {"rmse", "mse", "mae", "error_rate"} or callable, default="rmse"
-        A callable takes (y_true, y_pred) and returns an error: lower is better.
+    metric : {"rmse", "mse", "mae", "error_rate", "log_loss", "roc_auc"} or callable, default="rmse"
+        Lower is always better, so "roc_auc" gives 1 − the area, which with several classes is the
+        mean of each against the rest. A callable takes (y_true, y_pred) and returns an error.
+    classes : array of shape (n_classes,), optional
+        The classes that the probabilities are of: a model's ``classes_``. By default those of
+        `y_true`, sorted.
 
     Returns
     -------
@@ -77,19 +90,23 @@ def environment_errors(
     labels, codes = label_codes(environments, "environments")
     arrays = {"y_true": np.asarray(y_true), "y_pred": np.asarray(y_pred)}
     if not callable(metric):
-        check_choice(metric, "metric", _METRICS)
+        check_choice(metric, "metric", _NAMES)
     for name, array in arrays.items():
         if array.shape[:1] != codes.shape:
             raise ValueError(f"{name} has shape {array.shape}, but environments has {codes.shape}.")
         if array.dtype.kind == "f" or metric in ("rmse", "mse", "mae"):
             check_finite(as_floats(array, name), name=name)
-    function = metric if callable(metric) else _METRICS[metric]
+    function: Any = _METRICS.get(metric, metric) if isinstance(metric, str) else metric
+    if metric in _ON_PROBABILITIES:
+        arrays["y_true"], arrays["y_pred"] = _as_classes(metric, classes, **arrays)
+        function = _log_loss if metric == "log_loss" else _area_missed
     errors = np.array(
         [function(*(a[rows] for a in arrays.values())) for rows in members(codes)], float
     )
     if not np.isfinite(errors).all():
         label = labels.tolist()[np.argmin(np.isfinite(errors))]
-        raise ValueError(f"metric is not finite in environment {label!r}.")
+        cause = "has only one class" if metric == "roc_auc" else "gives an error that is not finite"
+        raise ValueError(f"metric is not finite in environment {label!r}, which {cause}.")
     return EnvironmentErrors(
         errors=dict(zip(labels.tolist(), errors.tolist(), strict=True)),
         mean=float(errors.mean()),
@@ -98,7 +115,36 @@ def environment_errors(
     )
 
 
-def worst_environment_scorer(metric: str | Callable[[Any, Any], float] | None = None) -> Any:
+def _as_classes(metric: object, classes: Any, y_true: Array, y_pred: Array) -> tuple[Array, Array]:
+    """A flag and a probability for each row and class."""
+    classes = label_codes(y_true, "y_true")[0] if classes is None else np.asarray(classes)
+    flags, p = y_true.reshape(len(y_true), 1) == classes, as_floats(y_pred, "y_pred")
+    if not flags.any(axis=1).all():
+        unknown = y_true.ravel().tolist()[flags.any(axis=1).argmin()]
+        raise ValueError(f"y_true has the class {unknown!r}, which is not in classes.")
+    p = np.column_stack([1 - p, p]) if p.size == len(p) else p
+    if p.shape != flags.shape:
+        raise ValueError(
+            f"y_pred has probabilities of {p.shape[1]} classes, but there are {len(classes)}. Pass "
+            "predict_proba's result, and the model's classes_ as classes."
+        )
+    if metric == "log_loss" and (p.min() < 0 or not np.allclose(p.sum(axis=1), 1, atol=1e-3)):
+        raise ValueError("log_loss needs probabilities in y_pred, as predict_proba gives them.")
+    return flags, p
+
+
+def _log_loss(flags: Array, p: Array) -> float:
+    return float(log_loss(flags.argmax(axis=1), p, labels=np.arange(p.shape[1])))
+
+
+def _area_missed(flags: Array, p: Array) -> float:
+    present = flags.any(axis=0)
+    return 1 - roc_auc_score(flags[:, present], p[:, present]) if present.sum() > 1 else np.nan
+
+
+def worst_environment_scorer(
+    metric: str | Callable[[Any, Any], float] | None = None, *, response_method: str | None = None
+) -> Any:
     """A scorer for scikit-learn's searches: minus the error in the worst held-out environment.
 
     It needs metadata routing, and ``environments=`` in the search's ``fit``::
@@ -111,15 +157,22 @@ def worst_environment_scorer(metric: str | Callable[[Any, Any], float] | None = 
     ----------
     metric : str or callable, optional
         As for `environment_errors`. By default the RMSE, or the error rate for a classifier.
+    response_method : {"predict", "predict_proba", "decision_function"}, optional
+        What the metric is given. By default "predict_proba" for "log_loss" and "roc_auc", and for a
+        callable whose second argument is named ``y_prob``, ``y_proba`` or ``y_score``. Of two
+        classes, a callable gets the second's probability.
     """
     if metric is not None and not callable(metric):
-        check_choice(metric, "metric", _METRICS)
-    return _WorstEnvironment(metric)
+        check_choice(metric, "metric", _NAMES)
+    if response_method is not None:
+        check_choice(response_method, "response_method", _RESPONSES)
+    return _WorstEnvironment(metric, response_method)
 
 
 @dataclass(frozen=True)
 class _WorstEnvironment:
     metric: Any
+    response_method: str | None = None
 
     def __call__(
         self, estimator: Estimator, X: TableLike, y: VectorLike, environments: VectorLike = None
@@ -130,12 +183,29 @@ class _WorstEnvironment:
                 " and pass environments= to the search's fit."
             )
         metric = self.metric or ("error_rate" if is_classifier(estimator) else "rmse")
-        return -environment_errors(y, estimator.predict(X), environments, metric=metric).worst
+        metric = (
+            "log_loss" if metric is log_loss else "roc_auc" if metric is roc_auc_score else metric
+        )
+        method = self.response_method or _response_for(metric, estimator)
+        if not hasattr(estimator, method):
+            raise ValueError(f"This metric needs {method}, which {type(estimator).__name__} lacks.")
+        output, classes = getattr(estimator, method)(X), getattr(estimator, "classes_", None)
+        if method == "predict_proba" and output.shape[1] == 2:
+            output = output[:, 1]
+        return -environment_errors(y, output, environments, metric=metric, classes=classes).worst
 
     def get_metadata_routing(self) -> Any:
         request = MetadataRequest(owner="worst_environment_scorer")
         request.score.add_request(param="environments", alias=True)
         return request
+
+
+def _response_for(metric: Any, estimator: Estimator) -> str:
+    if metric == "roc_auc" and not hasattr(estimator, "predict_proba"):
+        return "decision_function"
+    code = getattr(unwrap(metric), "__code__", None) if callable(metric) else None
+    named = code and {"y_prob", "y_proba", "y_score"}.intersection(code.co_varnames[1:2])
+    return "predict_proba" if named or metric in _ON_PROBABILITIES else "predict"
 
 
 def non_iid_index(

@@ -16,8 +16,9 @@ def test_demo_shows_dwr_ahead(capsys):
     assert main(["demo"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert sum(line.startswith("r = ") for line in lines) == 10
-    ols, dwr = next(line for line in lines if line.startswith("worst")).split()[1:]
-    assert float(dwr) < float(ols)
+    ols, dwr, stable = next(line for line in lines if line.startswith("worst")).split()[1:]
+    assert float(stable) < float(dwr) < float(ols)
+    assert any(line.startswith("9 ") and "UNSTABLE" in line for line in lines)
 
 
 def test_bench_json(capsys):

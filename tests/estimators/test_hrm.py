@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
 import stablefit as sf
+from planted import wages
 from stablefit._bench.training import hrm_fit
 from stablefit.datasets import make_anticausal, make_mixed_selection_bias
 from support import assert_close, correlated
@@ -210,3 +211,16 @@ class TestAwkwardInput:
             sf.HRMRegressor(n_environments=1).fit(correlated(9, 2), range(9))
         with pytest.raises(ValueError, match="limit is 256"):
             sf.HRMRegressor().fit(correlated(9, 257), range(9))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_skewed_and_curved_causes_are_kept(seed):
+    assert sf.HRMRegressor().fit(*wages(seed=seed)).support_.all()
+
+
+@pytest.mark.parametrize("r", [1.7, 2.5])
+def test_one_biased_environment_loses_no_cause(r):
+    for seed in range(4):
+        X, y = sf.datasets.make_selection_bias(r=r, random_state=seed)
+        assert sf.HRMRegressor().fit(X, y).support_[:5].all()
+        assert sf.HRMClassifier().fit(X, y > 0).support_[:5].all()

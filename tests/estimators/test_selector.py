@@ -5,6 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import stablefit as sf
+from planted import correlated_causes, echo, wages
 from stablefit._solvers.selection import Fit
 from support import assert_close, correlated, finite_differences, uneven_weights, worst_error
 
@@ -79,3 +80,23 @@ def test_influence_is_the_derivative_in_a_rows_count():
     weights, counts = uneven_weights(30), uneven_weights(30, seed=2)
     expected = finite_differences(lambda at: Fit.of(X, Y, weights, at).coef[1, 0], counts)
     assert_close(Fit.of(X, Y, weights, counts).influence(0)[:, 1], expected, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["noisy", "reversed"])
+def test_real_predictors_are_stable_beside_a_planted_column(kind):
+    X, y = wages()
+    selector = sf.StableSelector().fit(X.assign(planted=echo(y, kind, 0.2)), y)
+    assert selector.support_.tolist() == (~selector.unstable_).tolist() == [True] * 4 + [False]
+
+
+def test_an_effect_of_the_label_does_not_push_the_causes_out():
+    (X, y, _), _ = sf.datasets.make_anticausal(task="classification", n_test=1, random_state=1003)
+    selector = sf.StableSelector().fit(X, y)
+    assert selector.support_[1:9].all() and np.flatnonzero(selector.unstable_).tolist() == [9]
+
+
+@pytest.mark.parametrize("selected", [False, True])
+def test_a_stand_in_for_highly_correlated_causes(selected):
+    for seed in range(3):
+        selector = sf.StableSelector().fit(*correlated_causes(seed, selected))
+        assert np.flatnonzero(selector.unstable_).tolist() == [9]

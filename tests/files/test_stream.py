@@ -184,7 +184,11 @@ def test_pandas_metadata_is_not_needed(tmp_path, notes):
     [
         (pa.decimal128(9, 2), pa.large_string()),
         (pa.decimal256(40, 2), pa.dictionary(pa.int8(), pa.string())),
-        (pa.float16(), pa.string_view()),
+        pytest.param(
+            pa.float16(),
+            pa.string_view(),
+            marks=pytest.mark.skipif(pa.__version__ < "21", reason="it cannot write the file"),
+        ),
         (pa.float32(), pa.string()),
     ],
     ids=str,

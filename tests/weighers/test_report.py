@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import stablefit as sf
-from support import assert_close, correlated
+from support import assert_close, correlated, uneven_weights
 
 
 def test_numpy_reproduces_the_figures_under_heavy_tailed_weights():
@@ -50,3 +50,20 @@ def test_it_says_when_little_was_done():
         sf.Decorrelator(features="linear").fit(X).report()
     )
     assert "no pair of columns" in str(sf.Decorrelator(groups=[0] * 200).fit(X).report())
+
+
+def test_it_says_what_happened_to_the_population():
+    X, base = correlated(2000, 3), uneven_weights(2000)
+    frame = pd.DataFrame(X).add_prefix("x").assign(group=np.where(X[:, 0] > 0.6, "high", "low"))
+    weigher = sf.Decorrelator(max_weight=2).fit(frame, sample_weight=base)
+    report, columns, w = weigher.report(), pd.get_dummies(frame, dtype=float), weigher.weights_
+    assert report.mean_before == pytest.approx(np.average(columns, 0, base))
+    assert report.mean_after == pytest.approx(np.average(columns, 0, base * w))
+    for share, bound in [(report.share_at_min, 0.05), (report.share_at_max, 2)]:
+        assert (
+            0 < share == pytest.approx(np.average(np.abs(w - bound) < 1e-4, None, base), abs=1e-3)
+        )
+    assert f"{report.share_at_min:.1%} of the rows" in str(report)
+    assert f"{report.mean_after[3]:.4g}" in str(report)
+    uniform = sf.Decorrelator(min_ess=1).fit(frame).report()
+    assert uniform.share_at_min == uniform.share_at_max == 0

@@ -8,11 +8,17 @@ import warnings
 from collections.abc import Sequence
 
 import stablefit as sf
-from stablefit._cli import apply, bench, demo, reweight
+from stablefit._cli import apply, bench, demo, diagnose, reweight
 from stablefit._utils.display import printable
 from stablefit._utils.messages import AS_FLAGS
 
-_COMMANDS = {"reweight": reweight, "apply": apply, "demo": demo, "bench": bench}
+_COMMANDS = {
+    "diagnose": diagnose,
+    "reweight": reweight,
+    "apply": apply,
+    "demo": demo,
+    "bench": bench,
+}
 
 
 class _Version(argparse.Action):
@@ -38,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     options = parser.parse_args(argv)
-    as_flags = AS_FLAGS.set(True)
+    as_flags = AS_FLAGS.set({"y": "--target" if "target" in options else "--by"})
 
     def say(message: str) -> None:
         print(f"stablefit {options.command}: {printable(message)}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Compare OLS with DWR on simulated data whose bias changes at test time."""
+"""Diagnose simulated data whose bias changes at test time, and compare three models."""
 
 import argparse
 import time
@@ -17,25 +17,32 @@ def run(options: argparse.Namespace) -> None:
 
     X, y = sf.datasets.make_selection_bias(2000, 10, r=1.7, random_state=options.seed)
     X_test, y_test, rates = sf.datasets.make_selection_bias_environments(random_state=options.seed)
-    dwr, start = sf.DWRRegressor(), time.perf_counter()
-    dwr.fit(X, y)
+    start = time.perf_counter()
+    stable = sf.StableRegressor().fit(X, y)
     seconds = time.perf_counter() - start
-    ols = LinearRegression().fit(X, y)
+    models = {
+        "OLS": LinearRegression().fit(X, y),
+        "DWR": sf.DWRRegressor().fit(X, y),
+        "Stable": stable,
+    }
     results = [
-        sf.metrics.environment_errors(y_test, model.predict(X_test), rates) for model in (ols, dwr)
+        sf.metrics.environment_errors(y_test, model.predict(X_test), rates)
+        for model in models.values()
     ]
 
-    rows = [["test RMSE", "OLS", "DWR"]]
+    rows = [["test RMSE", *models]]
     rows += [[f"r = {r:+.1f}", *(f"{e.errors[r]:.3f}" for e in results)] for r in results[0].errors]
-    rows.append(["", "", ""])
+    rows.append([""] * len(rows[0]))
     rows += [
         [name, *(f"{getattr(e, name):.3f}" for e in results)] for name in ("mean", "std", "worst")
     ]
-    print("Training rows were selected (r = +1.7) so that column x9 mimics the target without")
+    print("Training rows were selected (r = +1.7) so that column 9 mimics the target without")
     print("causing it. In the test environments that link changes, and for r < 0 it is reversed.")
-    print(f"\n{aligned(rows)}\n")
-    print(f"Coefficient of x9 (truly 0): OLS {ols.coef_[-1]:.3f}, DWR {dwr.coef_[-1]:.3f}")
+    print(f"\n{stable.diagnosis_}\n\n{aligned(rows)}\n")
+    slopes = ", ".join(f"{name} {model.coef_[-1]:z.3f}" for name, model in models.items())
+    print(f"Coefficient of column 9 (truly 0): {slopes}")
     print(
-        f"DWR fitted 2,000 x 10 in {1e3 * seconds:.0f} ms on the {sf.build_info()['simd']} path, "
-        f"at an effective sample size of {dwr.ess_:.0%}."
+        f"StableRegressor fitted 2,000 x 10 in {1e3 * seconds:.0f} ms on the "
+        f"{sf.build_info()['simd']} path.\nThis table was made to have such a column. Most real "
+        "ones have none, and then it is OLS."
     )

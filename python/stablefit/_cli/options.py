@@ -20,31 +20,15 @@ def typed(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def add_file_options(parser: argparse.ArgumentParser) -> Any:
-    """Add the options for reading and writing, and return the group of those about columns."""
+def add_input_options(parser: argparse.ArgumentParser) -> Any:
+    """Add the options for reading, and return the group of those about columns."""
     parser.add_argument(
         "inputs",
         nargs="+",
         metavar="INPUT",
         help="CSV, TSV, Parquet, .npy or .mat files, or folders",
     )
-    add = parser.add_argument_group("output").add_argument
-    add(
-        "-o",
-        "--output",
-        required=True,
-        help=".csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
-    )
-    add(
-        "--weight-name",
-        default="weight",
-        type=typed,
-        metavar="NAME",
-        help="of the new column; default: weight",
-    )
-    add("--weights-only", action="store_true", help="write only the weights and an id column")
-    add("--id", type=typed, metavar="COLUMN", help="that id column; default: a row number from 0")
-    add("--escape-formulas", action="store_true", help="put ' before text such as =1+1 in a CSV")
+    add = parser.add_argument
     add("-q", "--quiet", action="store_true", help="show no progress and no summary")
     columns = parser.add_argument_group("columns")
     add = columns.add_argument
@@ -52,19 +36,14 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         "--sample-weight",
         type=typed,
         metavar="COLUMN",
-        help="existing weights; the output is their product with the new",
-    )
-    add(
-        "--by",
-        type=typed,
-        metavar="COLUMN",
-        help="the treatment for --method balance, or the environment for dvd",
+        help="existing weights; new ones are multiplied by them",
     )
     add(
         "--missing",
         choices=["error", "drop", "fill"],
         default="error",
-        help="drop: a weight of 0; fill: the mean, or a level of its own; default: error",
+        help="drop: leave the row out, with a weight of 0; fill: the mean, or a level of its own; "
+        "default: error",
     )
     add(
         "--na",
@@ -96,6 +75,36 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
     add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses a field')
     add("--skip-rows", type=integer_from(0), metavar="N", help="lines above the header")
     add("--skip-footer", type=integer_from(0), metavar="N", help="rows to leave out at the end")
+    return columns
+
+
+def add_file_options(parser: argparse.ArgumentParser) -> Any:
+    """The same, with those for writing weights."""
+    columns = add_input_options(parser)
+    add = columns.add_argument
+    add(
+        "--by",
+        type=typed,
+        metavar="COLUMN",
+        help="the treatment for --method balance, or the environment for dvd",
+    )
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-o",
+        "--output",
+        required=True,
+        help=".csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
+    )
+    add(
+        "--weight-name",
+        default="weight",
+        type=typed,
+        metavar="NAME",
+        help="of the new column; default: weight",
+    )
+    add("--weights-only", action="store_true", help="write only the weights and an id column")
+    add("--id", type=typed, metavar="COLUMN", help="that id column; default: a row number from 0")
+    add("--escape-formulas", action="store_true", help="put ' before text such as =1+1 in a CSV")
     add = parser.add_argument_group("under torchrun").add_argument
     add(
         "--timeout",
@@ -105,3 +114,20 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         help="the longest wait for another rank; default: 1800",
     )
     return columns
+
+
+def add_column_choice(columns: Any) -> None:
+    for name, text in [
+        ("columns", "use only these; default: all but identifiers, dates and free text"),
+        ("exclude", "leave these out"),
+        ("categorical", "use these as categories, whatever they hold"),
+    ]:
+        columns.add_argument(
+            f"--{name}",
+            nargs="+",
+            action="extend",
+            default=None if name == "columns" else [],
+            type=typed,
+            metavar="COLUMN",
+            help=text,
+        )

@@ -5,6 +5,7 @@ import io
 import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from html import escape
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ td, th {{ padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px sol
 _REPORTED = [
     *("n_rows", "ess", "min_weight", "max_weight", "converged", "n_iter", "names", "deviations"),
     *("correlation_before", "correlation_after", "min_eigenvalue_before", "min_eigenvalue_after"),
-    *("not_separable", "constant"),
+    *("not_separable", "constant", "mean_before", "mean_after", "share_at_min", "share_at_max"),
 ]
 
 
@@ -62,6 +63,19 @@ def weights_html(report: Any, summary: Any) -> str:
     }
     body = f"{as_html(report)}{_figures(figures)}<h2>Input</h2>{as_html(summary)}"
     return _PAGE.format(title="Reweighting report", body=body, version=escape(sf.__version__))
+
+
+def diagnosis_json(found: Any, target: str, unused: Mapping[str, str]) -> str:
+    content = {"format": "stablefit.diagnosis", "version": 1, "target": target}
+    summary = {"unstable": found.unstable, "advice": found.advice, "left_out": unused}
+    return json.dumps(content | summary | asdict(found), allow_nan=False) + "\n"
+
+
+def diagnosis_html(found: Any, target: str, unused: Mapping[str, str]) -> str:
+    body = as_html(found) + _figures({"Each column's effect": lambda: sf.plot.diagnosis(found)})
+    body += "".join(f"<p>{escape(f'{name!r} is {role}')}</p>" for name, role in unused.items())
+    title = f"Diagnosis for {escape(target)}"
+    return _PAGE.format(title=title, body=body, version=escape(sf.__version__))
 
 
 def _figures(figures: Mapping[str, Callable[[], Any]]) -> str:

@@ -1,4 +1,5 @@
-"""Give each row of a table a weight under which its columns are less dependent."""
+"""Give each row of a table a weight under which its columns are less dependent. Leave
+the target out, with --exclude."""
 
 import argparse
 from contextlib import ExitStack
@@ -6,7 +7,7 @@ from typing import Any
 
 import stablefit as sf
 from stablefit._cli.job import flags_for, opened
-from stablefit._cli.options import add_file_options, integer_from, typed
+from stablefit._cli.options import add_column_choice, add_file_options, integer_from
 from stablefit._utils.atomic import atomic_write
 
 # The class, its fixed options, and the argument of its `fit` that --by gives.
@@ -38,22 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tol", type=float)
     add("--seed", type=integer_from(0, 2**32 - 1), default=0, help="default: 0")
     add("--device", help="cpu (default) or cuda")
-    add = add_file_options(parser).add_argument
-    for name, text in [
-        ("columns", "use only these; default: all but identifiers, dates and free text"),
-        ("exclude", "leave these out, such as the target"),
-        ("categorical", "use these as categories, whatever they hold"),
-    ]:
-        default: Any = None if name == "columns" else []
-        add(
-            f"--{name}",
-            nargs="+",
-            action="extend",
-            default=default,
-            type=typed,
-            metavar="COLUMN",
-            help=text,
-        )
+    add_column_choice(add_file_options(parser))
     add = parser.add_argument_group("evidence").add_argument
     add("--report", action="append", default=[], metavar="FILE", help=".json or .html; repeatable")
     add("--save", metavar="FILE", help="keep the weigher, for `stablefit apply`")

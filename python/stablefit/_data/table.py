@@ -159,8 +159,9 @@ def with_gaps_filled(estimator: Estimator, X: TableLike, schema: Schema) -> Tabl
         zip(frame.iter_columns(), schema.categories, strict=True)
     ):
         if category is None:
-            series = series.cast(nw.Float64).fill_nan(None)
-            series = series.fill_null(float(schema.means[schema.sources == j][0]))
+            series, mean = series.cast(nw.Float64), float(schema.means[schema.sources == j][0])
+            gaps = np.flatnonzero(np.isnan(series.to_numpy())).tolist()
+            series = series.scatter(gaps, [mean] * len(gaps)) if gaps else series
         elif series.null_count():
             gaps = series.is_null()
             series = series.cast(nw.String).scatter(gaps.arg_true(), MISSING_LEVEL)

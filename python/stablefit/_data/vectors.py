@@ -8,10 +8,19 @@ from sklearn.utils.validation import column_or_1d
 
 from stablefit._data.comm import Comm
 from stablefit._utils.types import Array, Estimator, VectorLike
-from stablefit._utils.validation import as_vector, check_finite, check_weights, gaps_in, label_codes
+from stablefit._utils.validation import (
+    as_vector,
+    check_choice,
+    check_finite,
+    check_weights,
+    gaps_in,
+    label_codes,
+    looks_like_classes,
+)
 
 MAX_ENVIRONMENTS = 256
 MAX_CLASSES = 1024
+_MAX_INDICATORS = 256
 
 
 def complete_rows(vectors: Sequence[VectorLike], n_rows: int) -> Array | None:
@@ -56,14 +65,23 @@ def relative_weights(sample_weight: VectorLike, n_rows: int, comm: Comm) -> Arra
     return np.divide(weights, largest, dtype=np.float64)
 
 
+def whole_counts(sample_weight: VectorLike, kept: Array | None) -> Array | None:
+    """The kept rows' weights if they are whole numbers, and so count rows."""
+    if sample_weight is None:
+        return None
+    given = np.asarray(rows_of(sample_weight, kept, "sample_weight"), dtype=np.float64)
+    return given if np.all(given % 1 == 0) else None
+
+
 def row_count(sample_weight: VectorLike, kept: Array | None, n_rows: int) -> float:
     """How many rows a test may assume: the weights' sum if they are counts, or else their ESS."""
     if sample_weight is None:
         return n_rows
+    if (counts := whole_counts(sample_weight, kept)) is not None:
+        return float(counts.sum())
     given = np.asarray(rows_of(sample_weight, kept, "sample_weight"), dtype=np.float64)
     relative = given / given.max()
-    ess = relative.sum() ** 2 / np.square(relative).sum()
-    return float(given.sum() if np.all(given % 1 == 0) else ess)
+    return float(relative.sum() ** 2 / np.square(relative).sum())
 
 
 def target_column(estimator: Estimator, y: VectorLike, n_rows: int) -> Array:
@@ -94,6 +112,23 @@ def read_classes(column: Array, sample_weight: Array | None) -> tuple[Array, Arr
     return classes, codes
 
 
+def indicators(codes: Array, present: Array) -> Array:
+    """A column of flags for each class, or of two for the second alone."""
+    check_classes(len(present), _MAX_INDICATORS)
+    return codes[:, None] == present[int(len(present) == 2) :]
+
+
+def read_targets(column: Array, task: str, sample_weight: Array | None) -> Array:
+    """The target as one column of floats, or as `indicators`."""
+    check_choice(task, "task", ["auto", "regression", "classification"])
+    if task != "regression":
+        levels, codes = label_codes(column, "y")
+        present = np.flatnonzero(np.bincount(codes, sample_weight))
+        if task == "classification" or looks_like_classes(levels[present]):
+            return indicators(codes, present)
+    return read_values(column)[:, None]
+
+
 def check_classes(count: int, limit: int = MAX_CLASSES, exact: bool = True) -> None:
     if count > limit:
         amount = f"{count:,}" if exact else f"over {limit:,}"
@@ -104,16 +139,16 @@ def check_classes(count: int, limit: int = MAX_CLASSES, exact: bool = True) -> N
 
 
 def read_environments(
-    values: VectorLike, kept: Array | None, n_rows: int, sample_weight: Array | None
+    values: VectorLike, kept: Array | None, n_rows: int, sample_weight: Array | None, least: int = 2
 ) -> tuple[Array, Array]:
     """The environments' sorted labels, and each row's position among them."""
     labels, codes = label_codes(rows_of(values, kept, "environments"), "environments")
     if len(codes) != n_rows:
         raise ValueError(f"environments has {len(codes)} rows, but X has {n_rows}.")
     count = np.count_nonzero(np.bincount(codes, sample_weight))
-    if not 2 <= count <= MAX_ENVIRONMENTS:
+    if not least <= count <= MAX_ENVIRONMENTS:
         raise ValueError(
-            f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight; "
+            f"environments must have from {least} to {MAX_ENVIRONMENTS} labels with weight; "
             f"got {count:,}."
         )
     return labels, codes

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.table import learn_table, note_columns
-from stablefit._data.vectors import rows_of
+from stablefit._data.vectors import rows_of, whole_counts
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
-from stablefit._solvers.linear import least_squares, logistic
+from stablefit._solvers.linear import least_squares, logistic, scaler_of
+from stablefit._solvers.sandwich import standard_errors
 from stablefit._utils.types import Array, Device, Groups, Seed, TableLike, VectorLike
 from stablefit._utils.validation import check_number
 from stablefit._weighers.decorrelator import Decorrelator
@@ -21,6 +23,8 @@ class _DWR(LinearModel):
     _read_target: Callable[..., Array]
     _fit_model: Callable[..., tuple[Array, Any]]
     _default_alpha: float
+    std_errors_: Array | None
+    intercept_std_error_: Any
 
     def __init__(
         self,
@@ -81,10 +85,19 @@ class _DWR(LinearModel):
         weigher.set_params(**{name: getattr(self, name) for name in weigher.get_params()})
         note_columns(weigher, schema, hasattr(self, "feature_names_in_"))
         weights = weigher._fit_table(table).weights_
-        weighted = table.rows.weighted(rows_of(weights, table.kept, "weights"))
+        weighted = table.rows.weighted(rows_of(weights, table.kept, "weights")).in_memory()
         self.coef_, self.intercept_ = self._fit_model(
-            weighted.in_memory(), target, schema.names, alpha, self.l1_ratio
+            weighted, target, schema.names, alpha, self.l1_ratio
         )
+        self.std_errors_ = self.intercept_std_error_ = None
+        if alpha * self.l1_ratio == 0:
+            counts = whole_counts(sample_weight, table.kept)
+            model = np.atleast_2d(self.coef_), self.intercept_, alpha
+            if errors := standard_errors(
+                weighted, counts, scaler_of(weighted, schema.names), target, *model
+            ):
+                self.std_errors_ = errors[0].reshape(self.coef_.shape)
+                self.intercept_std_error_ = errors[1].reshape(np.shape(self.intercept_))[()]
         self._schema, self.weigher_ = schema, weigher
         self.weights_, self.ess_ = weights, weigher.ess_
         self.converged_, self.n_iter_ = weigher.converged_, weigher.n_iter_
@@ -117,6 +130,9 @@ tol, random_state, device, verbose, missing
         In the units of X. A categorical column has one for each level.
     coef_names_ : ndarray of str
     intercept_ : float
+    std_errors_, intercept_std_error_ : ndarray and float, or None
+        HC3 sandwich standard errors, which take the learned weights as fixed. Whole numbers in
+        `sample_weight` count rows. None with an L1 penalty.
     weigher_ : Decorrelator
     weights_, ess_, converged_, n_iter_
         The weigher's.
@@ -160,6 +176,8 @@ tol, random_state, device, verbose, missing
         In the units of X. A categorical column has one for each level.
     coef_names_ : ndarray of str
     intercept_ : ndarray of shape (1,) or (n_classes,)
+    std_errors_, intercept_std_error_ : ndarray or None
+        As for `DWRRegressor`. Also None with several classes and over 1,024 coefficients.
     weigher_ : Decorrelator
     weights_, ess_, converged_, n_iter_
         The weigher's.

@@ -1,6 +1,8 @@
 """Heterogeneous risk minimisation as scikit-learn estimators and selectors."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -10,25 +12,25 @@ from stablefit._backend import _native
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.rows import Rows
 from stablefit._data.table import learn_table
-from stablefit._data.vectors import check_classes, read_environments, row_count
+from stablefit._data.vectors import indicators, read_environments, row_count
 from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._estimators.selecting import Selecting
-from stablefit._solvers.hrm.gates import Gates
-from stablefit._solvers.hrm.mixture import Data, MixturePass
-from stablefit._solvers.hrm.search import FOR_LABELS, FOR_VALUES, Bar, Search
+from stablefit._solvers.hrm.effects import LEAST_VALUES
+from stablefit._solvers.hrm.mixture import MixturePass
+from stablefit._solvers.hrm.search import Search
+from stablefit._solvers.hrm.table import ROWS_PER_COLUMN, prepare
+from stablefit._solvers.hrm.verdict import FOR_LABELS, FOR_VALUES, Bar
 from stablefit._solvers.linear import (
     environment_moments,
     least_squares,
     logistic,
-    standardised_table,
 )
+from stablefit._solvers.selection import Selection
 from stablefit._utils.types import Array, TableLike, VectorLike
 from stablefit._utils.validation import check_number, check_width
 
 _MAX_COLUMNS = 256
-_OUTLIER = 10  # in root-mean-square residuals of least squares
-_LEAST_VALUES = 12  # a mixture of normals says nothing about a column with fewer
 
 
 class _HRM(Selecting, LinearModel):
@@ -82,24 +84,30 @@ class _HRM(Selecting, LinearModel):
         if environments is not None:
             given = read_environments(environments, table.kept, len(matrix), sample_weight)
 
-        rows, _, n_values = standardised_table(Rows(matrix, sample_weight), targets, schema.names)
-        n_targets = targets.shape[1]
-        if (usual := _usual_rows(rows, n_targets)) is not None:
-            trimmed = Rows(matrix, usual * (1.0 if sample_weight is None else sample_weight))
-            rows, _, n_values = standardised_table(trimmed, targets, schema.names)
-        data = Data(rows, n_targets, count, self._run_pass)
+        data, n_values = prepare(table.rows, targets, schema.names, count)
+        data, n_targets = replace(data, run_pass=self._run_pass), data.n_targets
         # Inside the search a column is its position in u = (1, targets, columns).
         positions = np.arange(matrix.shape[1]) + 1 + n_targets
         numeric = np.array([category is None for category in schema.categories])[schema.sources]
-        testable = numeric & (n_values[n_targets:] >= (2 if given else _LEAST_VALUES))
-        enough = data.count >= 5 * (len(positions) + n_targets) and n_values[:n_targets].max() > 1
+        testable = numeric & (n_values[n_targets:] >= (2 if given else LEAST_VALUES))
+        enough = (
+            count >= ROWS_PER_COLUMN * (len(positions) + n_targets)
+            and n_values[:n_targets].max() > 1
+        )
+
+        @cache
+        def stand_ins() -> set[int]:
+            selection = Selection.of(data, schema.sources, n_values[n_targets:])
+            return set(positions[selection.run().stand_in].tolist())
+
         search = Search(
             data,
             set(positions.tolist()),
             positions[testable & enough].tolist(),
             self.n_environments,
             self._bar,
-            environment_moments(rows, given[1]) if given else None,
+            environment_moments(data.rows, given[1]) if given else None,
+            stand_ins,
         )
         search.run(feedback=self.feedback)
 
@@ -119,20 +127,6 @@ class _HRM(Selecting, LinearModel):
         """The environments, and the evidence and cost behind each column's fate."""
         check_is_fitted(self, "support_")
         return self._report
-
-
-def _usual_rows(rows: Rows, n_targets: int) -> Array | None:
-    """The rows whose target is not a gross outlier, or None if that is all of them.
-
-    One such target can outweigh a whole environment, so the search leaves them out.
-    """
-    moments = rows.moments()
-    residuals = Gates(moments[None], n_targets).residuals(range(1 + n_targets, len(moments)))
-    form = residuals @ residuals.T
-    usual = _native.row_scores(rows.X, None, form) <= _OUTLIER**2 * max(
-        (form * moments).sum(), 1e-9
-    )
-    return None if usual.all() else usual
 
 
 def _likeliest(search: Search) -> Array:
@@ -223,5 +217,4 @@ class HRMClassifier(LinearClassifier, _HRM):
     _bar = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
-        check_classes(len(self.classes_), _MAX_COLUMNS)
-        return target[:, None] == np.arange(int(len(self.classes_) == 2), len(self.classes_))
+        return indicators(target, np.arange(len(self.classes_)))

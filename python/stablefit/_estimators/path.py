@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from stablefit._solvers.ess_search import warm_starts
 from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 from stablefit._utils.validation import check_number
-from stablefit.metrics import environment_errors
+from stablefit.metrics import worst_environment_scorer
 
 _FLOORS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
@@ -92,16 +92,13 @@ class ESSPath:
         environments : array of shape (n_rows,), optional
             By default the rows are one environment.
         metric : str or callable, optional
-            As for `metrics.environment_errors`. The error rate or the RMSE by default.
+            As for `metrics.worst_environment_scorer`. The error rate or the RMSE by default.
         """
         if not hasattr(self.estimators[0], "predict"):
             raise ValueError("Errors need a path of models, not of weighers. See Reweighted.")
         labels = np.zeros(len(y)) if environments is None else environments
-        metric = metric or ("error_rate" if is_classifier(self.estimators[0]) else "rmse")
-        predictions = (model.predict(X) for model in self.estimators)
-        return np.array(
-            [environment_errors(y, p, labels, metric=metric).worst for p in predictions]
-        )
+        scorer = worst_environment_scorer(metric)
+        return np.array([-scorer(model, X, y, labels) for model in self.estimators])
 
     def best(
         self,

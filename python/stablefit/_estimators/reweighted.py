@@ -77,7 +77,7 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
 
         `environments` goes to whichever of the two takes it, such as `DVD`.
         """
-        keyword = _weight_keyword(self.estimator)
+        keyword = weight_keyword(self.estimator)
         if keyword in fit_params:
             raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
@@ -134,11 +134,8 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
     def _prepared(self, X: TableLike) -> Any:
         """X as the estimator takes it."""
         check_is_fitted(self)
-        X, estimator = in_training_order(self, X), self.estimator
-        takes_gaps = not hasattr(estimator, "__sklearn_tags__") or (
-            isinstance(estimator, Pipeline) or get_tags(estimator).input_tags.allow_nan
-        )
-        if takes_gaps or getattr(self.weigher_, "missing", "error") == "error":
+        X = in_training_order(self, X)
+        if takes_gaps(self.estimator) or getattr(self.weigher_, "missing", "error") == "error":
             return X
         return with_gaps_filled(self.weigher_, X, self.weigher_._schema)
 
@@ -182,10 +179,16 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
         return tags
 
 
-def _weight_keyword(estimator: Estimator) -> str:
+def takes_gaps(estimator: Estimator) -> bool:
+    if isinstance(estimator, Pipeline) or not hasattr(estimator, "__sklearn_tags__"):
+        return True
+    return bool(get_tags(estimator).input_tags.allow_nan)
+
+
+def weight_keyword(estimator: Estimator) -> str:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        keyword = _weight_keyword(last)
+        keyword = weight_keyword(last)
         routed = get_config()["enable_metadata_routing"]
         return keyword if routed else f"{name}__{keyword}"
     fit = getattr(estimator, "fit", None)

@@ -5,16 +5,20 @@ from sklearn.utils import Tags
 
 from stablefit._data.estimator import TableEstimator, all_or_nothing
 from stablefit._data.table import learn_table
-from stablefit._data.vectors import check_classes, read_values, row_count, target_column
+from stablefit._data.vectors import (
+    read_targets,
+    row_count,
+    target_column,
+)
 from stablefit._estimators.selecting import Selecting
+from stablefit._solvers.hrm.effects import effects_among, examine
+from stablefit._solvers.hrm.mixture import Data
+from stablefit._solvers.hrm.table import ROWS_PER_COLUMN
 from stablefit._solvers.linear import standardised_table
 from stablefit._solvers.selection import Selection
 from stablefit._utils.messages import warn
-from stablefit._utils.types import Array, TableLike, VectorLike
-from stablefit._utils.validation import check_choice, check_number, label_codes, looks_like_classes
-
-_MAX_CLASSES = 256
-_ROWS_PER_COLUMN = 5
+from stablefit._utils.types import TableLike, VectorLike
+from stablefit._utils.validation import check_number
 
 
 class StableSelector(Selecting, TableEstimator):
@@ -39,7 +43,8 @@ class StableSelector(Selecting, TableEstimator):
     ----------
     support_ : ndarray of bool, shape (n_columns,)
     unstable_ : ndarray of bool, shape (n_columns,)
-        The columns dropped because their effect fell. Others are dropped as insignificant.
+        The columns dropped because their effect fell, or as effects of the target whose link is
+        weak in some rows. Others are dropped as insignificant.
     survival_ : ndarray of shape (n_columns,)
         The share of a column's coefficient that the weights left, or 1 if it was never tested.
 
@@ -79,52 +84,37 @@ class StableSelector(Selecting, TableEstimator):
         -------
         self
         """
-        check_choice(self.task, "task", ["auto", "regression", "classification"])
         check_number(self.min_ess, "min_ess", 0.01, 1)
         check_number(self.threshold, "threshold", 0)
         table = learn_table(self, X, y, sample_weight)
-        matrix, schema = table.rows.X, table.schema
-        count = row_count(sample_weight, table.kept, len(matrix))
-        sample_weight = table.rows.sample_weight
-        targets, labels = self._targets(
-            target_column(self, table.target, len(matrix)), sample_weight
-        )
-        rows, _, n_values = standardised_table(table.rows, targets, schema.names)
-        split = targets.shape[1]
-        kept = np.ones(matrix.shape[1], bool)
+        rows, sources = table.rows, table.schema.sources
+        count = row_count(sample_weight, table.kept, len(rows.X))
+        column = target_column(self, table.target, len(rows.X))
+        targets = read_targets(column, self.task, rows.sample_weight)
+        rows, _, n_values = standardised_table(rows, targets, table.schema.names)
+        data = Data(rows, targets.shape[1], count, labels=targets.dtype == bool)
+        in_targets, n_values = np.split(n_values, [data.n_targets])
+        kept = np.ones(len(sources), bool)
         unstable, left = ~kept, np.ones(len(kept))
-        if count < _ROWS_PER_COLUMN * len(kept) or n_values[:split].max() == 1:
+        if count < ROWS_PER_COLUMN * len(kept) or in_targets.max() == 1:
             warn(
-                f"StableSelector keeps every column: its tests need {_ROWS_PER_COLUMN} rows for "
+                f"StableSelector keeps every column: its tests need {ROWS_PER_COLUMN} rows for "
                 f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}."
             )
         else:
-            kept, unstable, left = Selection(
-                rows.X[:, split:],
-                rows.X[:, :split],
-                np.ones(len(matrix))
-                if sample_weight is None
-                else sample_weight * (count / sample_weight.sum()),
-                schema.sources,
-                n_values[split:] > 2,
-                self.min_ess,
-                self.threshold,
-                labels,
-            ).run()
-        self.support_ = np.bincount(schema.sources, kept) > 0
-        self.unstable_ = np.bincount(schema.sources, unstable) > 0
-        self.survival_ = np.bincount(schema.sources, left) / np.bincount(schema.sources)
+            # Beside an effect of the target, real causes look like stand-ins.
+            if self.min_ess < 1:
+                unstable = effects_among(examine(data.thinned(), n_values), len(kept))
+            outcome = Selection.of(data, sources, n_values, self.min_ess, self.threshold).run(
+                unstable
+            )
+            kept, unstable, left = outcome.kept, unstable | outcome.stand_in, outcome.left
+            if not outcome.any_effect:
+                warn("No column has a significant effect. The strongest is kept.")
+        self.support_ = np.bincount(sources, kept) > 0
+        self.unstable_ = np.bincount(sources, unstable) > 0
+        self.survival_ = np.bincount(sources, left) / np.bincount(sources)
         return self
-
-    def _targets(self, column: Array, sample_weight: Array | None) -> tuple[Array, bool]:
-        """The target's columns, and whether they are indicators of classes."""
-        if self.task != "regression":
-            levels, codes = label_codes(column, "y")
-            present = np.flatnonzero(np.bincount(codes, sample_weight))
-            if self.task == "classification" or looks_like_classes(levels[present]):
-                check_classes(len(present), _MAX_CLASSES)
-                return codes[:, None] == present[int(len(present) == 2) :], True
-        return read_values(column)[:, None], False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -56,7 +56,7 @@ class Reader:
             usable = part.array.dtype in ("f4", "f8") and part.array.flags.aligned
             self.matrix = np.asarray(part.array) if usable else None
 
-    def learn(self, target: str | None, weight: str | None) -> Table:
+    def learn(self, target: str | None, weight: str | None, label: str | None) -> Table:
         options, comm = self._options, self.source.comm
         chosen, excluded, labelled = (
             find_columns(getattr(options, name) or (), self.names, option(name))
@@ -69,6 +69,7 @@ class Reader:
         asked |= dict.fromkeys([*marked, *labelled], "category")
         self.roles |= dict.fromkeys(excluded, "left out: excluded")
         asked = {name: how for name, how in asked.items() if name not in {*excluded, *extras}}
+        asked |= {} if label is None else {label: "category"}
         check_width(len(asked), MAX_COLUMNS)
         features = [name for name in self._choose(asked | extras) if name not in extras]
         if not features and asked and all(self.roles[n] == "left out: empty" for n in asked):

@@ -128,10 +128,13 @@ class Stream(Options):
         self._last = Reader(source, options, known)
         return self._last
 
-    def _learn(self, missing: str, y: str | None, weight: str | None, comm: Comm) -> Table:
-        reader, asked = self._reader(missing, None, comm), repr((missing, y, weight))
+    def _learn(
+        self, missing: str, y: str | None, weight: str | None, comm: Comm, label: str | None = None
+    ) -> Table:
+        """`label` is a column to read as a category, even if it is excluded."""
+        reader, asked = self._reader(missing, None, comm), repr((missing, y, weight, label))
         if self._learned is None or self._learned[0] != asked:
-            self._learned = asked, reader.learn(y, weight), reader
+            self._learned = asked, reader.learn(y, weight, label), reader
         _, table, self._last = self._learned
         return table
 

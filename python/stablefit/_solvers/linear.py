@@ -31,6 +31,11 @@ def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Ar
     return shift + mean / rough.scale, factor * rough.scale, correlation
 
 
+def scaler_of(rows: Rows, names: Sequence[str]) -> AffineMap:
+    rough = rough_maps(rows.sample())[0]
+    return rough.standardised(*standardise(rows.moments(rough), names)[:2])
+
+
 def standardised_table(
     rows: Rows, targets: Array, names: Sequence[str]
 ) -> tuple[Rows, AffineMap, Array]:
@@ -65,6 +70,28 @@ def environment_moments(rows: Rows, codes: Array) -> Array:
     return np.array([part for part in parts if part[0, 0] > 0]) / rows.total
 
 
+def costs_of_dropping(moments: Array, n_targets: int, sources: Array) -> Array:
+    """The relative rise in squared error without each source, from the standardised moments of
+    (1, targets, columns)."""
+    lead = 1 + n_targets
+    links = moments[lead:, 1:lead]
+    inverse = np.linalg.inv(moments[lead:, lead:] + 1e-9 * np.eye(len(links)))
+    coef = inverse @ links
+    loss = max(np.trace(moments[1:lead, 1:lead]) - (coef * links).sum(), 1e-9)
+    rises = [
+        (coef[own] * np.linalg.solve(inverse[np.ix_(own, own)], coef[own])).sum()
+        for own in members(sources)
+    ]
+    return np.maximum(rises, 0) / loss
+
+
+def cost_of_dropping(moments: Array, n_targets: int, dropped: Array) -> float:
+    """The same for the flagged columns together."""
+    if not dropped.any():
+        return 0.0
+    return float(costs_of_dropping(moments, n_targets, (~dropped).astype(np.intp))[0])
+
+
 def least_squares(
     rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
 ) -> tuple[Array, float]:
@@ -96,9 +123,8 @@ def logistic(
     rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
 ) -> tuple[Array, Array]:
     """Minimise the mean log loss + the penalty. Two classes get one row of coefficients."""
-    rough = rough_maps(rows.sample())[0]
     precise = Rows(rows.X.astype(np.float64, copy=False), rows.sample_weight)
-    scaler = rough.standardised(*standardise(precise.moments(rough), names)[:2])
+    scaler = scaler_of(precise, names)
     weights = None if rows.sample_weight is None else rows.sample_weight / rows.sample_weight.mean()
     sparse = alpha * l1_ratio > 0
     strength = {"C": 1 / (alpha * len(y)) if alpha > 0 else np.inf}

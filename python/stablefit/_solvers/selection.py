@@ -6,19 +6,23 @@ shrinks, and the columns that it is correlated with take up the loss. Weights th
 do not change the law of y given X, so a coefficient that is right stays put.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
 from stablefit._backend import _native
-from stablefit._utils.messages import warn
+from stablefit._solvers.bends import EXPLAINED, Bent, bend_the_others
+from stablefit._solvers.hrm.mixture import Data
 from stablefit._utils.types import Array
 
 _MOST_LEFT = 0.8  # a stand-in keeps at most this share of its coefficient
 _LEAST_TAKEN_UP = 0.5  # and the others take up this share of what they could
 _LEAST_COSINE = 0.75  # and in the proportions that their correlations with it predict
 _LEAST_LINK = 0.4  # its multiple correlation with the others
+_MOST_BENT_LEFT = 0.5  # and beside the others' curves and interactions it keeps at most this share
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,14 @@ class Fit:
         return self.leverage * self.residuals[:, target, None]
 
 
+class Outcome(NamedTuple):
+    kept: Array
+    stand_in: Array
+    left: Array  # the share of its coefficient that the weights left, or 1 if it was not tested
+    bent_left: Array  # the same with the others' bends in the model, or NaN
+    any_effect: bool  # if not, the strongest column is kept
+
+
 @dataclass(frozen=True)
 class Selection:
     """Standardised columns and targets. A row counts as `counts` rows."""
@@ -55,16 +67,42 @@ class Selection:
     threshold: float
     labels: bool
 
-    def run(self) -> tuple[Array, Array, Array]:
-        """For each column: whether it is kept, whether it is a stand-in, and the share of its
-        coefficient that the weights left, or 1 if it was not tested."""
+    @classmethod
+    def of(
+        cls, data: Data, sources: Array, n_values: Array, min_ess: float = 0.5, threshold: float = 3
+    ) -> "Selection":
+        rows, split = data.rows, data.n_targets
+        weights = np.ones(len(rows.X)) if rows.sample_weight is None else rows.sample_weight
+        counts = weights * (data.count / weights.sum())
+        X, Y = rows.X[:, split:], rows.X[:, :split]
+        return cls(X, Y, counts, sources, n_values > 2, min_ess, threshold, data.labels)
+
+    def run(
+        self, aside: Array | None = None, judge: Callable[[int, Bent], bool] | None = None
+    ) -> Outcome:
+        """Test the columns that are not set `aside`. A `judge` decides on those that shrink."""
         stand_in, left = np.zeros(len(self.sources), bool), np.ones(len(self.sources))
+        bent_left, aside = np.full(len(left), np.nan), stand_in.copy() if aside is None else aside
+        links = np.abs((self.Y.T * self.counts) @ self.X).max(axis=0)
         while True:
-            kept = self._significant(~stand_in)
-            found, left[kept] = self._stand_ins(kept)
-            if not found.any():
-                return kept, stand_in, left
-            stand_in[np.flatnonzero(kept)[found]] = True
+            kept, any_effect = self._significant(~stand_in & ~aside)
+            shrunk, taken_up, left[kept] = self._shrunk(kept)
+            # Causes that a stand-in has made insignificant may be what it stands in for.
+            order = np.lexsort([-links, ~kept])
+            order = order[(self.graded & ~stand_in & ~aside)[order]]
+            found, used = np.zeros_like(kept), np.flatnonzero(kept)
+            for j, taken in zip(used[shrunk], taken_up[shrunk], strict=True):
+                bent = bend_the_others(self.X, self.Y, self.counts, j, used, order)
+                bent_left[j] = bent.left if bent else np.nan
+                if judge:
+                    found[j] = bent is not None and judge(j, bent)
+                elif bent:
+                    found[j] = bent.within(EXPLAINED) or (taken and bent.left < _MOST_BENT_LEFT)
+                else:
+                    found[j] = taken
+            if not found.any() or not (~found & ~stand_in & ~aside).any():
+                return Outcome(kept, stand_in, left, bent_left, any_effect)
+            stand_in |= found
 
     def _fit(self, kept: Array, weights: Array | None = None) -> Fit:
         uniform = np.ones(len(self.X))
@@ -73,7 +111,7 @@ class Selection:
     def _z(self, values: Array, influence: Array) -> Array:
         return values / np.sqrt(self.counts @ np.square(influence) + 1e-18)
 
-    def _significant(self, kept: Array) -> Array:
+    def _significant(self, kept: Array) -> tuple[Array, bool]:
         """Drop the weaker half of the insignificant sources, until none is left. One stays."""
         while True:
             present = np.unique(self.sources[kept])
@@ -86,11 +124,8 @@ class Selection:
             np.maximum.at(strength, self.sources[kept], z.max(axis=1))
             order = present[np.argsort(strength[present], kind="stable")]
             weak = order[strength[order] < self.threshold]
-            if len(weak) == 0:
-                return kept
-            if len(present) == 1:
-                warn("No column has a significant effect. The strongest is kept.")
-                return kept
+            if len(weak) == 0 or len(present) == 1:
+                return kept, len(weak) == 0
             kept = kept & ~np.isin(self.sources, weak[: (len(weak) + 1) // 2])
 
     def _focus(self, columns: Array) -> Array:
@@ -107,10 +142,12 @@ class Selection:
         rate = 100.0 if spare(100) >= 0 else 0.0 if spare(0) <= 0 else brentq(spare, 0, 100)
         return np.exp(-rate * distance)
 
-    def _stand_ins(self, kept: Array) -> tuple[Array, Array]:
-        found, left = np.zeros(kept.sum(), bool), np.ones(kept.sum())
-        if len(found) < 2 or not (kept & self.graded).any():
-            return found, left
+    def _shrunk(self, kept: Array) -> tuple[Array, Array, Array]:
+        """Which coefficients the weights shrink, which of those the others take up, and the share
+        that is left."""
+        (fell, found), left = np.zeros((2, kept.sum()), bool), np.ones(kept.sum())
+        if not (kept & self.graded).any():
+            return fell, found, left
         plain, focused = self._fit(kept), self._fit(kept, self._focus(kept & self.graded))
         cov = (
             _native.weighted_moments(self.X[:, kept], self.counts, None)[1:, 1:] / self.counts.sum()
@@ -134,10 +171,11 @@ class Selection:
             ]
             # One that changes sign was held down by a stand-in, and is tested again without it.
             shrunk &= (share > -_MOST_LEFT / 2) & (share < _MOST_LEFT) & (strength > self.threshold)
+            fell |= shrunk
             found |= self._taken_up(shrunk, before, change, influence, cov)
             left = np.where(strength > strongest, share, left)
             strongest = np.maximum(strongest, strength)
-        return found & ~found.all(), np.where(self.graded[kept], left, 1)
+        return fell, found, np.where(self.graded[kept], left, 1)
 
     def _taken_up(
         self, shrunk: Array, before: Array, change: Array, influence: Array, cov: Array

@@ -8,8 +8,9 @@ from difflib import get_close_matches
 from types import FrameType
 
 # The command sets this, so that a message says `--missing drop` and not `missing='drop'`.
-AS_FLAGS: ContextVar[bool] = ContextVar("as_flags", default=False)
-_FLAGS = {"na_values": "--na", "keep_values": "--keep", "y": "--by"}
+# It holds the flags that this subcommand names otherwise than Python does.
+AS_FLAGS: ContextVar[dict[str, str] | None] = ContextVar("as_flags", default=None)
+_FLAGS = {"na_values": "--na", "keep_values": "--keep"}
 _BETWEEN = {"stablefit", "sklearn", "joblib", "contextlib", "functools", "torch"}
 
 
@@ -24,9 +25,9 @@ def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
 
 def option(name: str, value: str | bool | None = None) -> str:
     """An option, and perhaps a value for it."""
-    if not AS_FLAGS.get():
+    if not (own := AS_FLAGS.get()):
         return name if value is None else f"{name}={value!r}"
-    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+    flag = (_FLAGS | own).get(name, "--" + name.replace("_", "-"))
     return flag if value in (None, True) else f"{flag} {value}"
 
 

@@ -47,13 +47,22 @@ class ColumnStats:
         self.target((self.schema.sources != self.schema.sources[:, None]).astype(np.float64))
         return self.report(title, solution)
 
+    def _shares_at_bounds(self, solution: Solution) -> list[float]:
+        function, sums = solution.function, np.zeros(2)
+        low, high = function.finish(np.array([function.low, min(function.high, 1e300)]))
+        for weights, base in walk(solution.weights, self.rows.sample_weight) if low < high else ():
+            held = weights <= low * (1 + 1e-6), weights >= high * (1 - 1e-6)
+            sums += [np.count_nonzero(at) if base is None else base @ at for at in held]
+        return (self.rows.comm.sum(sums) / self.rows.total).tolist()
+
     def report(self, title: str, solution: Solution, fourier: Any = None) -> Report:
         rows, names, sources = self.rows, self.schema.names, self.schema.sources
         ends = [(part.min(), part.max()) for (part,) in walk(solution.weights)]
         low, high = np.concatenate([rank for rank in rows.comm.gather(ends) if rank]).T
         first_level = np.diff(sources, prepend=-1) > 0
         categorical = np.bincount(sources)[sources] > 1
-        after = standardise(rows.weighted(solution.weights).moments(self.rough), names)[2]
+        mean, _, after = standardise(rows.weighted(solution.weights).moments(self.rough), names)
+        at_min, at_max = self._shares_at_bounds(solution)
         return Report(
             n_rows=rows.count,
             ess=solution.ess,
@@ -67,6 +76,10 @@ class ColumnStats:
             correlation_after=after,
             not_separable=[(names[j], names[k]) for j, k in np.argwhere(np.triu(self._alike))],
             constant=[names[j] for j in np.flatnonzero(~self.varies)],
+            mean_before=self.means,
+            mean_after=self.rough.shift + mean / self.rough.scale,
+            share_at_min=at_min,
+            share_at_max=at_max,
             _title=title,
             _fourier=fourier,
             _targeted=self._targeted,

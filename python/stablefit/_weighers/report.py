@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stablefit._utils.display import Displayed
+from stablefit._utils.display import Displayed, Table
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_number
 
-_SHOWN = 5
+_SHOWN, _SHOWN_MEANS = 5, 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +38,11 @@ class Report(Displayed):
     not_separable : list of (str, str)
         Pairs so nearly identical that no weights can part them. The solver leaves them out.
     constant : list of str
+    mean_before, mean_after : ndarray of shape (len(names),)
+        The columns' means. For a level, its share of the rows.
+    share_at_min, share_at_max : float
+        The share of the rows whose weight is held at ``min_weight`` or ``max_weight``, the options.
+        These and the means are None in a weigher that the first release saved.
     """
 
     n_rows: int
@@ -56,6 +61,10 @@ class Report(Displayed):
     _targeted: Array = field(kw_only=True)  # bool, (p, p): the pairs that the user asked to part
     _basis: Array = field(kw_only=True)  # the columns that enter the eigenvalues
     _fourier: tuple[float, float] | None = field(kw_only=True)  # with RFF: before and after
+    mean_before: Array | None = None
+    mean_after: Array | None = None
+    share_at_min: float | None = None
+    share_at_max: float | None = None
 
     @cached_property
     def min_eigenvalue_before(self) -> float:
@@ -88,6 +97,9 @@ class Report(Displayed):
             f"Effective sample size {self.ess:.1%}, "
             f"weights from {self.min_weight:.3g} to {self.max_weight:.3g}",
         ]
+        for share, bound in [(self.share_at_min, "lower"), (self.share_at_max, "upper")]:
+            if share:
+                lines.append(f"{share:.1%} of the rows are held at the {bound} bound")
         pairs = [f"{a} ~ {b}" for a, b in self.not_separable]
         for label, items in [("Not separable", pairs), ("Constant", self.constant)]:
             if items:
@@ -116,9 +128,25 @@ class Report(Displayed):
             np.abs(m[self._targeted]) for m in (self.correlation_before, self.correlation_after)
         ]
 
-    def _tables(self) -> list[list[tuple[str, str, str]]]:
-        if not self._targeted.any():
+    def _means(self) -> list[Table]:
+        if self.mean_before is None or self.mean_after is None:
             return []
+        moves = (self.mean_after - self.mean_before) / np.where(self.deviations, self.deviations, 1)
+        shown = np.argsort(-np.abs(moves).round(9), kind="stable")[:_SHOWN_MEANS]
+        head = "Means" if len(shown) == len(moves) else f"The {len(shown)} means that moved most"
+        rows = [
+            (
+                self.names[j],
+                *(_figure(m[j]) for m in (self.mean_before, self.mean_after)),
+                f"{moves[j]:+z.2f}",
+            )
+            for j in shown
+        ]
+        return [[(head, "before", "after", "in deviations"), *rows]]
+
+    def _tables(self) -> list[Table]:
+        if not self._targeted.any():
+            return self._means()
         sizes = self._sizes()
         overall = [
             ("mean |correlation|", sizes[0].mean(), sizes[1].mean()),
@@ -126,7 +154,12 @@ class Report(Displayed):
             ("smallest eigenvalue", self.min_eigenvalue_before, self.min_eigenvalue_after),
         ]
         pairs = [(f"{a} ~ {b}", before, after) for a, b, before, after in self.worst_pairs()]
-        return [
+        tables: list[Table] = [
             [(head, "before", "after"), *((name, f"{a:z.3f}", f"{b:z.3f}") for name, a, b in rows)]
             for head, rows in [("Overall", overall), ("Worst pairs", pairs)]
         ]
+        return tables + self._means()
+
+
+def _figure(value: float) -> str:
+    return f"{value:z,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"

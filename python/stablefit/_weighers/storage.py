@@ -99,7 +99,7 @@ def _check_shapes(weigher: Estimator) -> None:
         *((c.shares, (len(c.levels),)) for c in schema.categories if c),
         *((fitted.get(name), (n_rows,)) for name in weigher._PER_ROW),
         *((v, (v.size,)) for v in (report._basis, fitted.get("classes_")) if v is not None),
-        (report.deviations, (width,)),
+        *((v, (width,)) for v in (report.deviations, report.mean_before, report.mean_after)),
         (weigher._means, (len(schema.sources),)),
         (fitted.get("clusters_"), (count,)),
         (fitted.get("instability_"), (count, count)),

@@ -5,13 +5,14 @@ quadratic form in u, and the M step needs only moments of u, so an EM step is on
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from stablefit._backend import _native
-from stablefit._data.rows import Rows
+from stablefit._data.rows import SAMPLE_ROWS, Rows
 from stablefit._utils.types import Array
 
 MixturePass = Callable[[Array, Array | None, Array], tuple[Array, float]]
@@ -28,6 +29,7 @@ class Data:
     n_targets: int
     count: float  # the number of rows that evidence is measured in
     run_pass: MixturePass = _native.mixture_pass
+    labels: bool = False  # whether the targets are indicators of classes
 
     @cached_property
     def moments(self) -> Array:
@@ -36,6 +38,14 @@ class Data:
     @cached_property
     def sample(self) -> Rows:
         return self.rows.sample()
+
+    def thinned(self) -> "Data":
+        """The same, or of very many rows a sample."""
+        return (
+            replace(self, rows=self.sample, count=min(self.count, SAMPLE_ROWS))
+            if len(self.rows.X) > SAMPLE_ROWS
+            else self
+        )
 
     def split(self, X: Array, whole: Array, odds: Array) -> tuple[Array, float]:
         """Each component's part of the moments `whole`, and the mean of log(1 + Σ exp odds)."""
@@ -47,6 +57,7 @@ class Data:
 @dataclass(frozen=True)
 class Environments:
     evidence: float  # G: twice the gain in log-likelihood over one environment, less BIC's penalty
+    gain: float  # that gain for each row, with no penalty
     odds: Array | None = None  # (K − 1, u, u), for latent ones: log-odds against the last
 
 
@@ -64,7 +75,7 @@ def view(data: Data, columns: Sequence[int], given: Sequence[int]) -> Array:
     return matrix
 
 
-def _components(parts: Array, lead: int) -> tuple[Array, Array]:
+def components(parts: Array, lead: int) -> tuple[Array, Array]:
     """The M step: each component's residuals as linear maps of u, and its log-density as a form."""
     shares = np.maximum(parts[:, 0, 0], 1e-12)
     moments = parts / shares[:, None, None]
@@ -78,30 +89,32 @@ def _components(parts: Array, lead: int) -> tuple[Array, Array]:
     return residuals, forms
 
 
-def _evidence(data: Data, whole: Array, likelihood: float, n_environments: int) -> float:
+def _evidence(
+    data: Data, whole: Array, likelihood: float, n_environments: int
+) -> tuple[float, float]:
     lead = 1 + data.n_targets
-    single = (_components(whole[None], lead)[1][0] * whole).sum()
+    gain = 2 * float(likelihood - (components(whole[None], lead)[1][0] * whole).sum())
     parameters = (n_environments - 1) * ((lead + 1) * (len(whole) - lead) + 1)
-    return float(2 * data.count * (likelihood - single) - parameters * np.log(data.count))
+    return data.count * gain - parameters * float(np.log(data.count)), gain
 
 
 def known(data: Data, parts: Array, matrix: Array) -> Environments:
     """The evidence that the view's columns differ between environments with these moments."""
     seen, shares = matrix.T @ parts @ matrix, parts[:, 0, 0]
-    likelihood = (_components(seen, 1 + data.n_targets)[1] * seen).sum() - shares @ np.log(shares)
-    return Environments(_evidence(data, seen.sum(axis=0), likelihood, len(parts)))
+    likelihood = (components(seen, 1 + data.n_targets)[1] * seen).sum() - shares @ np.log(shares)
+    return Environments(*_evidence(data, seen.sum(axis=0), likelihood, len(parts)))
 
 
-def latent(data: Data, matrix: Array, n_environments: int) -> Environments:
-    """Fit the mixture to the view's columns, from the better of two starts."""
+def latent(data: Data, matrix: Array, n_environments: int, thorough: bool = False) -> Environments:
+    """Fit the mixture to the view's columns, from the best of two starts, or three if thorough."""
     lead, whole = 1 + data.n_targets, matrix.T @ data.moments @ matrix
-    X = _project(data.rows.X, matrix)
+    X = project(data.rows.X, matrix)
     best, best_odds = -np.inf, np.empty(0)
-    for start in _starts(data, matrix, whole, n_environments):
+    for start in islice(_starts(data, matrix, whole, n_environments), 2 + thorough):
         parts = 0.9 * data.split(X, whole, start)[0] + 0.1 * whole / n_environments
         likelihood = -np.inf
         for _ in range(_MAX_STEPS):
-            forms = _components(parts, lead)[1]
+            forms = components(parts, lead)[1]
             odds, previous = forms[:-1] - forms[-1], likelihood
             parts, likelihood = data.split(X, whole, odds)
             likelihood += (forms[-1] * whole).sum()
@@ -109,10 +122,12 @@ def latent(data: Data, matrix: Array, n_environments: int) -> Environments:
                 break
         if likelihood > best + 1e-9:
             best, best_odds = likelihood, odds
-    return Environments(_evidence(data, whole, best, n_environments), matrix @ best_odds @ matrix.T)
+    return Environments(
+        *_evidence(data, whole, best, n_environments), matrix @ best_odds @ matrix.T
+    )
 
 
-def _project(X: Array, matrix: Array) -> Array:
+def project(X: Array, matrix: Array) -> Array:
     linear = matrix[1:, 1:]
     if np.count_nonzero(linear) == linear.shape[1]:
         return X.T[linear.argmax(axis=0)].T
@@ -120,12 +135,18 @@ def _project(X: Array, matrix: Array) -> Array:
 
 
 def _starts(data: Data, matrix: Array, whole: Array, count: int) -> Iterator[Array]:
-    """Hard splits, as steep log-odds: by the size of the residuals, and by their slope on y."""
-    residuals = _components(whole[None], 1 + data.n_targets)[0][0]
+    """Hard splits, as steep log-odds: by the size of the residuals, by their slope on y, and
+    with a minority whose slope runs against the others'."""
+    residuals = components(whole[None], 1 + data.n_targets)[0][0]
     slope = np.outer(residuals[:, 0], np.eye(len(whole))[1])
     even = np.arange(1, count) / count
-    sample = _project(data.sample.X, matrix)
-    for form, levels in [(residuals @ residuals.T, 1 - 0.4 * even[::-1]), (slope + slope.T, even)]:
+    sample = project(data.sample.X, matrix)
+    against = np.outer(residuals[:, 0], residuals[:, 0] * (np.arange(len(whole)) <= data.n_targets))
+    for form, levels in [
+        (residuals @ residuals.T, 1 - 0.4 * even[::-1]),
+        (slope + slope.T, even),
+        (against + against.T, 1 - 0.2 * even[::-1]),
+    ]:
         values = _native.row_scores(sample, None, form)
         sample_weight = data.sample.sample_weight
         cuts = (

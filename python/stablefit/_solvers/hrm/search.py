@@ -1,29 +1,18 @@
-"""The two steps in turn, and the test that a set of columns must pass to be dropped."""
+"""The two steps in turn."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from stablefit._solvers.hrm import mixture
+from stablefit._solvers.hrm.effects import Link
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.mixture import Data, Environments
+from stablefit._solvers.hrm.verdict import SMALL_COST, Bar, Case
 from stablefit._utils.types import Array
 
-_LEAST_SHARE = 0.02  # a smaller latent environment is a handful of outliers
-_INSIGNIFICANT = 6  # as a chi-square, for each column
 _MAX_ROUNDS = 5
 _MAX_STARTS = 10
-
-
-@dataclass(frozen=True)
-class Bar:
-    least_evidence: float
-    highest_price: float  # the most log-likelihood that dropping may cost, over the evidence
-
-
-FOR_VALUES = Bar(10, 3)
-# Given a label, even a cause is not quite normal, and an effect carries more of what is known.
-FOR_LABELS = Bar(30, 7)
 
 
 @dataclass(frozen=True)
@@ -45,6 +34,7 @@ class Search:
     n_environments: int
     bar: Bar
     known_parts: Array | None = None  # given environments' shares times their moments
+    stand_ins: Callable[[], set[int]] = set  # the columns that stand in for others' bends
 
     evidence: dict[int, float] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
@@ -62,6 +52,8 @@ class Search:
             candidates = sorted(
                 (j for j in gains if gains[j] > self.bar.least_evidence), key=lambda j: -gains[j]
             )
+            if self.known_parts is None:
+                candidates = [j for j in candidates if not self._misshapen(j, conditional)]
             starts = [candidates, *([j] for j in candidates[:_MAX_STARTS])]
             for start in starts if feedback and self.known_parts is None else [self.eligible]:
                 self._try(start, candidates, conditional, _MAX_ROUNDS if feedback else 1)
@@ -75,6 +67,11 @@ class Search:
             else:
                 self._fits[key] = mixture.known(self.data, self.known_parts, matrix)
         return self._fits[key]
+
+    def _misshapen(self, column: int, conditional: bool) -> bool:
+        """Whether skew, a curve or uneven noise is all that the mixture has found."""
+        given = sorted(self.kept - {column}) if conditional else []
+        return Link.of(self.data, column, given).misshapen() is not None
 
     def _gates(self, environments: Environments) -> Gates:
         data, parts = self.data, self.known_parts
@@ -108,31 +105,29 @@ class Search:
     def _judge(
         self, columns: frozenset[int], found: Environments, gates: Gates, conditional: bool
     ) -> Trial:
-        """The gates close on much that is not heterogeneity, such as outliers or a curved truth."""
         count, rest, latent = self.data.count, self.kept - columns, self.known_parts is None
         (loss, spread), (loss_without, spread_without) = gates.scores(self.kept), gates.scores(rest)
-        cost, left = loss_without / loss - 1, spread_without / max(spread, 1e-300)
+        cost, spread = loss_without / loss - 1, max(spread, 1e-300)
         # Sampling alone leaves this much of Q, which matters on few rows.
         chance = loss_without * (len(gates.shares) - 1) * (len(rest) + 2) / count
-        beyond_chance = (spread_without - chance) / max(spread, 1e-300)
-        price = count * math.log1p(cost) / max(found.evidence, 1)  # likelihood lost, over G
-        if found.evidence <= self.bar.least_evidence or (
-            latent and gates.shares.min() < _LEAST_SHARE
-        ):
-            accepted = False
-        elif cost <= 0.02 and count * cost <= _INSIGNIFICANT * len(columns):
-            accepted = not conditional or beyond_chance <= 0.25
-        elif gates.acts_as_cause(self.kept, rest):
-            accepted = False
-        elif not latent or cost <= 0.02:
-            accepted = beyond_chance <= 0.25 and price <= 5
-        else:
-            accepted = (
-                (cost <= 0.25 and left <= 0.25 and price <= 8)
-                or (left <= 0.05 and price <= self.bar.highest_price)
-                or (beyond_chance <= 0.05 and price <= 2)
-            )
-        return Trial(columns, found, cost, left, accepted)
+        case = Case(
+            evidence=found.evidence,
+            least_share=gates.shares.min(),
+            cost=cost,
+            chi_square=count * cost / len(columns),
+            left=spread_without / spread,
+            beyond_chance=(spread_without - chance) / spread,
+            price=count * math.log1p(cost) / max(found.evidence, 1),
+            acts_as_cause=gates.acts_as_cause(self.kept, rest),
+            latent=latent,
+            conditional=conditional,
+        )
+        accepted = case.passes(self.bar)
+        if accepted and latent and not case.insignificant:
+            # Rows that were selected on a stand-in make the causes' links look mixed too.
+            stand_ins = self.stand_ins() & self.kept
+            accepted = not stand_ins or bool(columns & stand_ins)
+        return Trial(columns, found, cost, case.left, accepted)
 
     def _prune(self, trial: Trial, conditional: bool) -> Trial:
         """Keep each useful column without which the others still pass."""
@@ -140,6 +135,6 @@ class Search:
             if fewer := trial.columns - {column}:
                 found = self._find(fewer, conditional)
                 other = self._judge(fewer, found, self._gates(found), conditional)
-                if other.accepted and 1 + trial.cost > 1.02 * (1 + other.cost):
+                if other.accepted and 1 + trial.cost > (1 + SMALL_COST) * (1 + other.cost):
                     trial = other
         return trial
