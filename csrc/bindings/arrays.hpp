@@ -70,6 +70,16 @@ struct Output {
   T* data = nullptr;
 };
 
+// The caller's array for a result, which must be contiguous and writable. None gives null.
+template <class T>
+T* writable(const py::object& out, std::initializer_list<Index> shape, const char* name) {
+  if (out.is_none()) return nullptr;
+  require(py::isinstance<Dense<T>>(out), name, "must be a contiguous array of the result's type");
+  auto array = py::reinterpret_borrow<Dense<T>>(out);
+  dense_data(array, shape, name);
+  return array.mutable_data();
+}
+
 template <class F>
 auto without_gil(F kernel) {
   py::gil_scoped_release release;

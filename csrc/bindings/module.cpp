@@ -1,4 +1,5 @@
-// stablefit._backend._native. Each binding converts its arguments, releases the GIL and calls one kernel.
+// stablefit._backend._native. Each binding converts its arguments, releases the GIL and calls one
+// kernel.
 #include <cstring>
 
 #include "bindings/arrays.hpp"
@@ -57,32 +58,53 @@ struct Rows {
 };
 
 template <class T>
+Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
+  require(frequencies.ndim() == 2 && frequencies.size() > 0, "frequencies", "has the wrong shape");
+  const Index k = frequencies.shape(1);
+  return {dense_data(frequencies, {p, k}, "frequencies"), dense_data(phases, {p, k}, "phases"), k};
+}
+
+template <class T>
 void bind_loss(py::module_& module) {
   module.def(
       "weighted_cov",
-      [](const Strided<T>& array, const Dense<T>& w) {
+      [](const Strided<T>& array, const Dense<T>& w, const py::array& out) {
         const auto x = matrix_view(array, "x");
         const T* weights = dense_data(w, {x.rows}, "w");
-        const Output<double> cov({(x.columns + 1) * (x.columns + 1)});
-        without_gil([&] { weighted_cov(x, weights, cov.data); });
-        return py::array_t<double>({x.columns, x.columns}, cov.data, cov.array);
+        const auto run = [&]<class Out>() {
+          Out* cov = writable<Out>(out, {x.columns, x.columns}, "out");
+          without_gil([&] { weighted_cov(x, weights, cov); });
+        };
+        out.itemsize() == 4 ? run.template operator()<float>() : run.template operator()<double>();
       },
-      "x"_a.noconvert(), "w"_a);
+      "x"_a.noconvert(), "w"_a, "out"_a);
 
   module.def(
       "decorrelation",
       [](const Strided<T>& array, const Dense<T>& w, const Optional<std::int64_t>& groups,
-         const Optional<double>& pair_weights, bool want_grad_w, bool want_grad_x) {
+         const Optional<double>& pair_weights, const py::object& in_w, const py::object& in_x) {
         const auto x = matrix_view(array, "x");
         const T* weights = dense_data(w, {x.rows}, "w");
         const Pairs pairs{dense_data(groups, {x.columns}, "groups"),
                           dense_data(pair_weights, {x.columns, x.columns}, "pair_weights")};
-        const Output<T> grad_w({x.rows}, want_grad_w), grad_x({x.rows, x.columns}, want_grad_x);
-        const double loss =
-            without_gil([&] { return decorrelation(x, weights, pairs, grad_w.data, grad_x.data); });
-        return py::make_tuple(loss, grad_w.array, grad_x.array);
+        T* grad_w = writable<T>(in_w, {x.rows}, "grad_w");
+        T* grad_x = writable<T>(in_x, {x.rows, x.columns}, "grad_x");
+        return without_gil([&] { return decorrelation(x, weights, pairs, grad_w, grad_x); });
       },
-      "x"_a.noconvert(), "w"_a, "groups"_a, "pair_weights"_a, "want_grad_w"_a, "want_grad_x"_a);
+      "x"_a.noconvert(), "w"_a, "groups"_a, "pair_weights"_a, "grad_w"_a, "grad_x"_a);
+
+  module.def(
+      "rff_loss",
+      [](const Strided<T>& array, const Dense<T>& w, const Dense<T>& frequencies,
+         const Dense<T>& phases, const py::object& in_w, const py::object& in_x) {
+        const auto x = matrix_view(array, "x");
+        const T* weights = dense_data(w, {x.rows}, "w");
+        const auto spectrum = spectrum_view(frequencies, phases, x.columns);
+        T* grad_w = writable<T>(in_w, {x.rows}, "grad_w");
+        T* grad_x = writable<T>(in_x, {x.rows, x.columns}, "grad_x");
+        return without_gil([&] { return rff_loss(x, weights, spectrum, grad_w, grad_x); });
+      },
+      "x"_a.noconvert(), "w"_a, "frequencies"_a, "phases"_a, "grad_w"_a, "grad_x"_a);
 }
 
 template <class T>
@@ -172,25 +194,18 @@ void bind_descent(py::module_& module) {
 }
 
 template <class T>
-Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
-  require(frequencies.ndim() == 2 && frequencies.size() > 0, "frequencies", "has the wrong shape");
-  const Index k = frequencies.shape(1);
-  return {dense_data(frequencies, {p, k}, "frequencies"), dense_data(phases, {p, k}, "phases"), k};
-}
-
-template <class T>
 void bind_fourier(py::module_& module) {
   module.def(
       "rff",
-      [](const Strided<T>& array, const Dense<T>& frequencies, const Dense<T>& phases) {
+      [](const Strided<T>& array, const Dense<T>& frequencies, const Dense<T>& phases,
+         const py::array& out) {
         const auto x = matrix_view(array, "x");
         const auto spectrum = spectrum_view(frequencies, phases, x.columns);
         const Index q = x.columns * spectrum.count;
-        const Output<T> out({x.rows, q});
-        without_gil([&] { rff<T>(x, spectrum, {out.data, x.rows, q, q, 1}); });
-        return out.array;
+        T* features = writable<T>(out, {x.rows, q}, "out");
+        without_gil([&] { rff<T>(x, spectrum, {features, x.rows, q, q, 1}); });
       },
-      "x"_a.noconvert(), "frequencies"_a, "phases"_a);
+      "x"_a.noconvert(), "frequencies"_a, "phases"_a, "out"_a);
 
   module.def(
       "rff_grad",

@@ -86,6 +86,8 @@ struct TileOps {
   void (*add_gram)(Tile<T> tile, const T* weights, T* panel, T* triangle, Lookahead ahead);
   // Expands a triangle in add_gram's order into a symmetric (size, size) matrix.
   void (*expand_gram)(const double* triangle, Index size, double* matrix);
+  // out += leftᵀ right. All three are row-major and kStripBytes wide, and `out` is square.
+  void (*add_block_product)(const T* left, const T* right, Index depth, T* out);
 
   // Packs a symmetric (size, size) matrix A into size * (size + kMaxPanel) elements at most.
   void (*pack_form)(const double* matrix, Index size, T* packed);

@@ -80,7 +80,7 @@ Vector wide_form(Matrix<const T> z, Index k, Index batch, const double* memory_w
   for (Index i = 0; i < n; ++i) {
     double* row = &q[std::min(i, batch) * size];
     const double weight = i < batch ? 1 : memory_weights[i - batch];
-    const auto entry = [&](Index l) { return weight * gram.row(i)[l] * (1 + gram.row(i)[l]); };
+    const auto entry = [&](Index l) { return weight * gram.row(i)[l] * (1.0 + gram.row(i)[l]); };
     for (Index l = 0; l < batch; ++l) row[l] += entry(l);
     row[batch] += sum_of(n - batch, [&](Index l) { return memory_weights[l] * entry(batch + l); });
   }

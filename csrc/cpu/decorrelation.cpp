@@ -7,32 +7,59 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <numbers>
 #include <vector>
 
 #include "core/buffer.hpp"
 #include "cpu/dot.hpp"
 #include "cpu/passes.hpp"
+#include "cpu/sweep.hpp"
 #include "cpu/wide.hpp"
 
 namespace stablefit {
 namespace {
 
-// A power of two that brings `size` near 1, so that scaling rounds nothing.
+// What the loss is taken of: the columns of x, or their Fourier features.
 template <class T>
-T scale_for(double size) {
-  if (!(size > 0) || !std::isfinite(size)) return 1;
-  constexpr int kLimit = std::numeric_limits<T>::max_exponent - 2;
-  return std::ldexp(T{1}, std::clamp(-std::ilogb(size), -kLimit, kLimit));
-}
+struct Source {
+  Matrix<const T> x;
+  std::vector<Wave<T>> waves;
+
+  Index features() const { return waves.empty() ? x.columns : std::ssize(waves); }
+
+  // The features, each through its own affine map.
+  FeatureMap<T> through(const std::vector<Affine<T>>& maps) const {
+    if (waves.empty()) return FeatureMap<T>(maps);
+    std::vector<Wave<T>> moved = waves;
+    for (Index j = 0; j < features(); ++j) {
+      moved[j].amplitude *= maps[j].scale;
+      moved[j].offset = -maps[j].shift * maps[j].scale;
+    }
+    return FeatureMap<T>::identity(x.columns).with_waves(std::move(moved));
+  }
+};
 
 // Shifts and scales from up to 16 evenly spaced rows that have weight.
 template <class T>
-std::vector<Affine<T>> guess_maps(Matrix<const T> x, const T* weights) {
+std::vector<Affine<T>> guess_maps(const Source<T>& source, const T* weights) {
+  Matrix<const T> x = source.x;
   std::vector<Index> sample;
   for (Index i = 0; i < x.rows; i += ceil_div(x.rows, 16)) {
     while (i + 1 < x.rows && weights[i] == 0) ++i;
     if (weights[i] != 0 || sample.empty()) sample.push_back(i);
+  }
+  std::vector<T> features;
+  if (!source.waves.empty()) {
+    const Index q = source.features(), count = q / x.columns;
+    for (Index& i : sample) {
+      for (Index j = 0; j < q; ++j) {
+        const Wave<T>& wave = source.waves[j];
+        const T value = x.data[i * x.row_stride + j / count * x.column_stride];
+        features.push_back(wave.amplitude * std::cos(wave.frequency * value + wave.phase));
+      }
+      i = std::ssize(features) / q - 1;
+    }
+    x = {features.data(), std::ssize(sample), q, q, 1};
   }
   std::vector<Affine<T>> maps(x.columns);
   for (Index j = 0; j < x.columns; ++j) {
@@ -54,16 +81,19 @@ template <class T>
 class Centred {
  public:
   // `moments` is room for (p + 1)² values. A row of them may be overwritten once it has been read.
-  Centred(Matrix<const T> x, const T* weights, double* moments)
-      : maps(guess_maps(x, weights)), size(x.columns + 1), moments_(moments), means_(x.columns) {
+  Centred(const Source<T>& source, const T* weights, double* moments)
+      : maps(guess_maps(source, weights)),
+        size(source.features() + 1),
+        moments_(moments),
+        means_(size - 1) {
     for (int attempt = 0;; ++attempt) {
-      weighted_moments(x, weights, FeatureMap<T>(maps), moments);
+      weighted_moments(source.x, weights, source.through(maps), moments);
       total = moments_[0];
       share_ = 1 / total;
-      for (Index j = 0; j < x.columns; ++j) means_[j] = moments_[j + 1] * share_;
+      for (Index j = 0; j + 1 < size; ++j) means_[j] = moments_[j + 1] * share_;
       if (attempt == 3 || !recentre()) break;
     }
-    for (Index j = 0; j < x.columns; ++j) units.push_back(1.0 / maps[j].scale);
+    for (const Affine<T>& map : maps) units.push_back(1.0 / map.scale);
   }
 
   double mean(Index j) const { return means_[j]; }
@@ -98,24 +128,32 @@ class Centred {
   double share_ = 0;
 };
 
-}  // namespace
-
+// The chain rule through the waves, tile by tile. `matrix` gives the gradient in the features.
 template <class T>
-void weighted_cov(Matrix<const T> x, const T* weights, double* cov) {
-  const Centred<T> z(x, weights, cov);
-  std::vector<double> row(x.columns);
-  for (Index j = 0; j < x.columns; ++j) {
-    for (Index k = 0; k < x.columns; ++k) row[k] = z.cov(j, k);
-    std::ranges::copy(row, cov + j * x.columns);
-  }
+void chain_waves(const Source<T>& source, const T* weights, const FeatureMap<T>& map,
+                 const T* matrix, T* grad_x) {
+  const TileOps<T>& ops = tile_ops<T>();
+  const Matrix<const T> x = source.x;
+  const Index p = x.columns, q = source.features();
+  const auto plain = FeatureMap<T>::identity(p);
+  sweep(ops, x, weights, map, {q + 2 * p, 2 * q}, [&](const Step<T>& step) {
+    const Tile<T> upstream = columns_of(step.scratch, 0, q),
+                  values = columns_of(step.scratch, q, p),
+                  result = columns_of(step.scratch, q + p, p);
+    ops.weighted_product(step.tile, matrix, step.weights, upstream);
+    plain.fill(ops, slice(x, step.first_row, step.rows), values);
+    ops.wave_gradients(source.waves.data(), q / p, values, upstream, result, step.sums);
+    ops.unpack(result, slice(Matrix<T>{grad_x, x.rows, p, p, 1}, step.first_row, step.rows));
+  });
 }
 
 template <class T>
-double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w, T* grad_x) {
-  if (const auto loss = wide_decorrelation(x, weights, pairs, grad_w, grad_x)) return *loss;
-  const Index p = x.columns, size = p + 1;
+double tall_decorrelation(const Source<T>& source, const T* weights, Pairs pairs, T* grad_w,
+                          T* grad_x) {
+  const Matrix<const T> x = source.x;
+  const Index p = source.features(), size = p + 1;
   const Buffer<double> form(size * size);
-  const Centred<T> z(x, weights, form.data());
+  const Centred<T> z(source, weights, form.data());
 
   // Row j + 1 of `form` becomes the coefficients of (Gd)ⱼ on u = (1, z).
   std::vector<double> cov(p);
@@ -134,11 +172,15 @@ double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w
   }
   if (!std::isfinite(loss)) return loss;
 
-  const FeatureMap<T> map(z.maps);
+  const FeatureMap<T> map = source.through(z.maps);
   if (grad_x) {
     std::vector<T> matrix(p * size);
     for (Index i = 0; i < p * size; ++i) matrix[i] = static_cast<T>(4 / z.total * form[size + i]);
-    row_products<T>(x, weights, map, matrix.data(), {grad_x, x.rows, p, p, 1});
+    if (source.waves.empty()) {
+      row_products<T>(x, weights, map, matrix.data(), {grad_x, x.rows, p, p, 1});
+    } else {
+      chain_waves(source, weights, map, matrix.data(), grad_x);
+    }
   }
   if (grad_w) {
     // Multiplying by dⱼ = unitⱼ (zⱼ - meanⱼ) and summing over j gives the quadratic form.
@@ -155,9 +197,43 @@ double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w
   return loss;
 }
 
-template void weighted_cov(Matrix<const float>, const float*, double*);
-template void weighted_cov(Matrix<const double>, const double*, double*);
-template double decorrelation(Matrix<const float>, const float*, Pairs, float*, float*);
-template double decorrelation(Matrix<const double>, const double*, Pairs, double*, double*);
+}  // namespace
+
+template <class T, class Out>
+void weighted_cov(Matrix<const T> x, const T* weights, Out* cov) {
+  if (wide_cov(x, weights, cov)) return;
+  const Index p = x.columns;
+  const Buffer<double> moments((p + 1) * (p + 1));
+  const Centred<T> z({x, {}}, weights, moments.data());
+  for (Index j = 0; j < p; ++j) {
+    for (Index k = 0; k < p; ++k) cov[j * p + k] = static_cast<Out>(z.cov(j, k));
+  }
+}
+
+template <class T>
+double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w, T* grad_x) {
+  if (const auto loss = wide_decorrelation(x, weights, pairs, grad_w, grad_x)) return *loss;
+  return tall_decorrelation<T>({x, {}}, weights, pairs, grad_w, grad_x);
+}
+
+template <class T>
+double rff_loss(Matrix<const T> x, const T* weights, Spectrum<T> spectrum, T* grad_w, T* grad_x) {
+  Source<T> source{x, {}};
+  std::vector<std::int64_t> groups;
+  for (Index j = 0; j < x.columns * spectrum.count; ++j) {
+    source.waves.push_back(
+        {spectrum.frequencies[j], spectrum.phases[j], std::numbers::sqrt2_v<T>, 0});
+    groups.push_back(j / spectrum.count);
+  }
+  return tall_decorrelation(source, weights, {groups.data(), nullptr}, grad_w, grad_x);
+}
+
+#define STABLEFIT_INSTANTIATE(T)                                           \
+  template void weighted_cov(Matrix<const T>, const T*, float*);           \
+  template void weighted_cov(Matrix<const T>, const T*, double*);          \
+  template double decorrelation(Matrix<const T>, const T*, Pairs, T*, T*); \
+  template double rff_loss(Matrix<const T>, const T*, Spectrum<T>, T*, T*);
+STABLEFIT_INSTANTIATE(float)
+STABLEFIT_INSTANTIATE(double)
 
 }  // namespace stablefit

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "core/views.hpp"
+#include "cpu/rff.hpp"
 
 namespace stablefit {
 
@@ -16,12 +16,16 @@ struct Pairs {
   const double* weights;       // (p, p), symmetric
 };
 
-// `cov` must have room for (p + 1)² values, of which the first p² are the result.
-template <class T>
-void weighted_cov(Matrix<const T> x, const T* weights, double* cov);
+template <class T, class Out>
+void weighted_cov(Matrix<const T> x, const T* weights, Out* cov);
 
 // Returns L. Writes ∂L/∂w (n,) and ∂L/∂x (n, p; row-major) where the pointers are not null.
 template <class T>
 double decorrelation(Matrix<const T> x, const T* weights, Pairs pairs, T* grad_w, T* grad_x);
+
+// The same for x's Fourier features, with each column's as a group. They are made again in each
+// pass, and never exist for all rows.
+template <class T>
+double rff_loss(Matrix<const T> x, const T* weights, Spectrum<T> spectrum, T* grad_w, T* grad_x);
 
 }  // namespace stablefit

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "core/views.hpp"
@@ -21,6 +24,14 @@ double sum_of(Index size, Term term) {
 template <class A, class B>
 double dot(const A* a, const B* b, Index size) {
   return sum_of(size, [=](Index i) { return a[i] * b[i]; });
+}
+
+// A power of two that brings `size` near 1, so that scaling rounds nothing.
+template <class T>
+T scale_for(double size) {
+  if (!(size > 0) || !std::isfinite(size)) return 1;
+  constexpr int kLimit = std::numeric_limits<T>::max_exponent - 2;
+  return std::ldexp(T{1}, std::clamp(-std::ilogb(size), -kLimit, kLimit));
 }
 
 }  // namespace stablefit

@@ -11,6 +11,7 @@
 #include "core/buffer.hpp"
 #include "cpu/dot.hpp"
 #include "cpu/passes.hpp"
+#include "cpu/strips.hpp"
 
 namespace stablefit {
 namespace {
@@ -83,8 +84,43 @@ void apply_band(const std::vector<T>& band, const T* row, Index p, T* out) {
 }  // namespace
 
 template <class T>
-RowGram::RowGram(Matrix<const T> x) : size_(x.rows + 1), moments_(size_ * size_) {
-  weighted_moments<T>(transposed(x), nullptr, FeatureMap<T>::identity(x.rows), moments_.data());
+RowGram<T>::RowGram(Matrix<const T> x) : size_(x.rows), values_(size_ * size_) {
+  Strips<T>(transposed(x), [](T*, Index) {}).gram(nullptr, values_.data());
+}
+
+template <class T, class Out>
+bool wide_cov(Matrix<const T> x, const T* weights, Out* cov) {
+  constexpr Index kSide = Strips<T>::kSide;
+  const Index n = x.rows;
+  if (x.columns < 200 || n > std::min<Index>(4096, 8 * x.columns)) return false;
+  const double total = std::accumulate(weights, weights + n, 0.0);
+  const Index heaviest = std::max_element(weights, weights + n) - weights;
+  std::vector<T> share(n), root(n);
+  for (Index i = 0; i < n; ++i) {
+    share[i] = static_cast<T>(weights[i] / total);
+    root[i] = static_cast<T>(std::sqrt(weights[i] / total));
+  }
+  std::vector<double> units(round_up(x.columns, kSide));
+  const auto standardise = [&](T* strip, Index first) {
+    T origin[kSide], mean[kSide] = {}, reach[kSide] = {}, scale[kSide];
+    std::copy_n(strip + heaviest * kSide, kSide, origin);
+    for (Index i = 0; i < n; ++i) {
+      for (Index j = 0; j < kSide; ++j) {
+        const T value = strip[i * kSide + j] - origin[j], size = std::abs(value) * root[i];
+        mean[j] += share[i] * value;
+        reach[j] = size > reach[j] ? size : reach[j];
+      }
+    }
+    for (Index j = 0; j < kSide; ++j) units[first + j] = 1.0 / (scale[j] = scale_for<T>(reach[j]));
+    for (Index i = 0; i < n; ++i) {
+      const T factor = root[i];
+      for (Index j = 0; j < kSide; ++j) {
+        strip[i * kSide + j] = (strip[i * kSide + j] - origin[j] - mean[j]) * factor * scale[j];
+      }
+    }
+  };
+  Strips<T>(x, standardise).gram(units.data(), cov);
+  return true;
 }
 
 template <class T>
@@ -110,7 +146,7 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
   std::vector<T> own(p);
   double loss = 0, whole = 0, largest_form = 0, largest_whole = 0;
   for (Index i = 0; i < n; ++i) {
-    const double* row = gram.row(i);
+    const T* row = gram.row(i);
     const double form = sum_of(n, [&](Index l) { return share[l] * row[l] * row[l]; });
     apply_band(band, d.data() + i * p, p, own.data());
     forms[i] = form - dot(own.data(), d.data() + i * p, p);
@@ -145,8 +181,10 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
   return loss * square * square;
 }
 
-#define STABLEFIT_INSTANTIATE(T)              \
-  template RowGram::RowGram(Matrix<const T>); \
+#define STABLEFIT_INSTANTIATE(T)                              \
+  template class RowGram<T>;                                  \
+  template bool wide_cov(Matrix<const T>, const T*, float*);  \
+  template bool wide_cov(Matrix<const T>, const T*, double*); \
   template std::optional<double> wide_decorrelation(Matrix<const T>, const T*, Pairs, T*, T*);
 STABLEFIT_INSTANTIATE(float)
 STABLEFIT_INSTANTIATE(double)

@@ -1,4 +1,4 @@
-// The loss for few rows and many columns, with no (p, p) matrix.
+// Few rows and many columns. There the loss needs no (p, p) matrix.
 #pragma once
 
 #include <optional>
@@ -9,16 +9,20 @@
 namespace stablefit {
 
 // K = xxᵀ, (n, n).
+template <class T>
 class RowGram {
  public:
-  template <class T>
   explicit RowGram(Matrix<const T> x);
-  const double* row(Index i) const { return &moments_[(i + 1) * size_ + 1]; }
+  const T* row(Index i) const { return &values_[i * size_]; }
 
  private:
   Index size_;
-  Buffer<double> moments_;
+  Buffer<T> values_;
 };
+
+// As `weighted_cov`. Does nothing, and returns false, where a sweep is faster.
+template <class T, class Out>
+bool wide_cov(Matrix<const T> x, const T* weights, Out* cov);
 
 // As `decorrelation`. Returns nothing where the tall form is faster or more accurate.
 template <class T>

@@ -4,7 +4,7 @@ import torch
 
 import stablefit as sf
 from reference import decorrelation as reference
-from stablefit.torch import _ops
+from stablefit.torch import _ops, _plain
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 GROUPS = [0, 0, 1, 2]
@@ -58,6 +58,7 @@ def test_opcheck(dtype, transposed):
     for op, arguments in [
         (_ops._loss, (x, w, torch.tensor(GROUPS), True, True)),
         (_ops._loss, (x.detach(), w, None, False, True)),
+        (_ops._rff_loss, (x, w, frequencies.detach(), phases.detach(), True, True)),
         (_ops._rff, (x, frequencies, phases)),
         (_ops._rff_grad, (x.detach(), frequencies.detach(), phases.detach(), upstream)),
     ]:
@@ -98,7 +99,7 @@ def test_inputs_are_not_copied(monkeypatch):
     with torch.no_grad():
         sf.torch.decorrelation_loss(x[:, ::2], w)
     assert [array.ctypes.data for array in seen[:2]] == [x.data_ptr(), w.data_ptr()]
-    assert seen[4:] == [False, False]
+    assert seen[4:] == [None, None]
 
 
 def test_a_device_without_kernels():
@@ -128,3 +129,50 @@ def test_a_gradient_scaler_can_see_overflow():
 def test_bad_input(x, w, message):
     with pytest.raises(ValueError, match=message):
         sf.torch.decorrelation_loss(x, w)
+
+
+@pytest.mark.parametrize("n", [9, 20])
+@pytest.mark.parametrize("check", [torch.autograd.gradcheck, torch.autograd.gradgradcheck])
+def test_the_fused_loss(check, n):
+    x, w, *spectrum = leaves(n)
+    fixed = [tensor.detach() for tensor in spectrum]
+    assert torch.allclose(sf.torch.rff_loss(x, w, *fixed), _plain.rff_loss(x, w, *fixed))
+    assert check(lambda x, w: sf.torch.rff_loss(x, w, *fixed), (x, w))
+    assert check(sf.torch.rff_loss, (x, w, *spectrum))
+
+
+def forward_mode(function, at):
+    with torch.autograd.forward_ad.dual_level():
+        dual = function(torch.autograd.forward_ad.make_dual(at, at.cos()))
+        return torch.autograd.forward_ad.unpack_dual(dual).tangent
+
+
+TRANSFORMS = {
+    "grad": lambda f, at: torch.func.grad(f)(at),
+    "jvp": lambda f, at: torch.func.jvp(f, (at,), (at.cos(),))[1],
+    "vmap": lambda f, at: torch.func.vmap(f)(torch.stack([at, at.square()])),
+    "hessian": lambda f, at: torch.func.hessian(f)(at),
+    "forward mode": forward_mode,
+}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(
+    ("name", "used"),
+    [("decorrelation_loss", [0, 1]), ("rff", [0, 2, 3]), ("rff_loss", [0, 1, 2, 3])],
+)
+def test_transforms_give_what_plain_ops_do(transform, name, used):
+    arguments = [leaves()[i].detach() for i in used]
+    extra = {"groups": None} if name == "decorrelation_loss" else {}
+    for i, at in enumerate(arguments):
+
+        def result(module, i=i, at=at):
+            def function(value):
+                return getattr(module, name)(
+                    *arguments[:i], value, *arguments[i + 1 :], **extra
+                ).sum()
+
+            return TRANSFORMS[transform](function, at)
+
+        assert result(_plain).abs().max() > 0 and torch.allclose(result(sf.torch), result(_plain))

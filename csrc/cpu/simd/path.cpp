@@ -1,4 +1,5 @@
 // Compiled once for each instruction set. Its only visible symbol is paths::STABLEFIT_PATH.
+#include "cpu/simd/block.hpp"
 #include "cpu/simd/elementwise.hpp"
 #include "cpu/simd/forms.hpp"
 #include "cpu/simd/fourier.hpp"
@@ -18,6 +19,7 @@ constexpr TileOps<T> kOps{
     .wave_gradients = wave_gradients<T>,
     .add_gram = add_gram<T>,
     .expand_gram = expand_gram,
+    .add_block_product = add_block_product<T>,
     .pack_form = pack_form<T>,
     .quadratic_form = quadratic_form<T>,
     .weighted_product = weighted_product<T>,

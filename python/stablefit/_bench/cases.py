@@ -92,7 +92,7 @@ BENCHMARKS = {
         "weighted_cov (GFLOP/s counts np²)",
         _HEADLINE,
         [
-            Contender(OURS, lambda X, w: lambda: [sf.kernels.weighted_cov(X, w)]),
+            Contender(OURS, lambda X, w: lambda: [sf.kernels.weighted_cov(X, w, dtype=X.dtype)]),
             Contender("torch", peers.torch_cov, "torch"),
             Contender("numpy", peers.numpy_cov),
             Contender("blocked BLAS", partial(peers.blocked_blas, cov_only=True)),

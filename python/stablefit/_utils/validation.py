@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +17,13 @@ def as_floats(values: ArrayLike, name: str) -> Array:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or drop them.")
     try:
-        array = np.asarray(values)
+        by_dlpack = hasattr(values, "__dlpack__") and not hasattr(values, "__array__")
+        array = np.from_dlpack(cast(Any, values)) if by_dlpack else np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise ValueError(f"its dtype is {array.dtype}")
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
         array = array.astype(np.float32 if narrow else np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a dense array of real numbers: {error}") from None
     return array if array.flags.aligned else array.copy()
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from stablefit import kernels
 from stablefit._backend import _native, cuda
@@ -39,10 +40,8 @@ def decorrelation_loss(x: Tensor, w: Tensor, *, groups: Any = None) -> Tensor:
     tensor([ 1.1250, -1.8750, -2.6250,  3.3750])
     """
     x, w = _prepare(x=x, w=w)
-    if w.shape != x.shape[:1]:
-        raise ValueError(f"w must have shape ({x.shape[0]},); got {tuple(w.shape)}.")
     labels = None if groups is None else _group_labels(groups, x)
-    if not _has_kernels(x):
+    if not _has_kernels(x) or _transformed(x, w):
         return _plain.decorrelation_loss(x, w, labels)
     record = torch.is_grad_enabled()
     return _loss(x, w, labels, record and x.requires_grad, record and w.requires_grad)[0]
@@ -64,7 +63,34 @@ def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     """
     x, frequencies, phases = _prepare(x=x, frequencies=frequencies, phases=phases)
     check_spectrum_shapes(x.shape[1], frequencies.shape, phases.shape)
-    return (_rff if _has_kernels(x) else _plain.rff)(x, frequencies, phases)
+    plain = not _has_kernels(x) or _transformed(x, frequencies, phases)
+    return (_plain.rff if plain else _rff)(x, frequencies, phases)
+
+
+def rff_loss(x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    """`decorrelation_loss` of ``rff(x, frequencies, phases)``, each column's block a group.
+
+    On the CPU it is one kernel that does not hold the features, unless `frequencies` or `phases`
+    need gradients too.
+
+    Parameters
+    ----------
+    x : Tensor of shape (n, p)
+    w : Tensor of shape (n,)
+    frequencies, phases : Tensor of shape (p, k)
+
+    Returns
+    -------
+    Tensor of shape ()
+    """
+    x, w, frequencies, phases = _prepare(x=x, w=w, frequencies=frequencies, phases=phases)
+    check_spectrum_shapes(x.shape[1], frequencies.shape, phases.shape)
+    record = torch.is_grad_enabled()
+    learned = record and (frequencies.requires_grad or phases.requires_grad)
+    if learned or x.device.type != "cpu" or _transformed(x, w, frequencies, phases):
+        return decorrelation_loss(rff(x, frequencies, phases), w, groups=_plain.blocks(frequencies))
+    wanted = record and x.requires_grad, record and w.requires_grad
+    return _rff_loss(x, w, frequencies, phases, *wanted)[0]
 
 
 def check_tensor(value: Any, name: str) -> None:
@@ -86,6 +112,13 @@ def _has_kernels(x: Tensor) -> bool:
     return x.device.type in ("cpu", "cuda")
 
 
+def _transformed(*tensors: Tensor) -> bool:
+    """Whether torch.func or forward-mode AD is at work. A custom op would give them zeros."""
+    return torch._C._are_functorch_transforms_active() or any(
+        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
+    )
+
+
 def _prepare(**tensors: Tensor) -> list[Tensor]:
     """Check the arguments, and bring them to x's precision, which is float32 at least."""
     x = tensors["x"]
@@ -95,6 +128,8 @@ def _prepare(**tensors: Tensor) -> list[Tensor]:
             raise ValueError(f"{name} is on {tensor.device}, but x is on {x.device}.")
     if x.ndim != 2 or x.numel() == 0:
         raise ValueError(f"x must be a matrix that is not empty; got shape {tuple(x.shape)}.")
+    if "w" in tensors and tensors["w"].shape != x.shape[:1]:
+        raise ValueError(f"w must have shape ({x.shape[0]},); got {tuple(tensors['w'].shape)}.")
     dtype = torch.promote_types(x.dtype, torch.float32)
     return [tensor.to(dtype) for tensor in tensors.values()]
 
@@ -128,43 +163,58 @@ def _loss(
             return results
         # Bad input, or a range that needs care. The CPU names the one and handles the other.
     labels = None if groups is None else _array(groups)
-    value, in_w, in_x = kernels._decorrelation(
-        _array(x), _array(w), labels, None, grad_w=want_w, grad_x=want_x
-    )
+    arrays = _array(x), _array(w), labels, None
+    return _as_tensors(x, *kernels._decorrelation(*arrays, grad_w=want_w, grad_x=want_x))
+
+
+def _as_tensors(x: Tensor, value: float, in_w: Any, in_x: Any) -> tuple[Tensor, Tensor, Tensor]:
     if value > torch.finfo(x.dtype).max:
         raise ValueError(f"The loss overflows {x.dtype}; rescale x.")
     return (
         x.new_tensor(value),
-        torch.from_numpy(in_x).to(x.device) if want_x else x.new_empty(0),
-        torch.from_numpy(in_w).to(x.device) if want_w else x.new_empty(0),
+        torch.from_numpy(in_x).to(x.device) if in_x is not None else x.new_empty(0),
+        torch.from_numpy(in_w).to(x.device) if in_w is not None else x.new_empty(0),
     )
 
 
-@_loss.register_fake
-def _(
-    x: Tensor, w: Tensor, groups: Tensor | None, want_x: bool, want_w: bool
+@torch.library.custom_op("stablefit::rff_loss", mutates_args=())
+def _rff_loss(
+    x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor, want_x: bool, want_w: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    in_x, in_w = x.new_empty(x.shape if want_x else 0), x.new_empty(w.shape if want_w else 0)
-    return x.new_empty(()), in_x, in_w
+    arrays = map(_array, (x, w, frequencies, phases))
+    return _as_tensors(x, *kernels._rff_loss(*arrays, grad_w=want_w, grad_x=want_x))
 
 
-def _save_loss(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[:3], *output[1:])
+def _register_loss(op: Any, plain: Callable[..., Tensor]) -> None:
+    """For an op of (x, w, constants, want_x, want_w), whose maths `plain` repeats."""
+
+    def fake(x: Tensor, w: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+        in_x, in_w = (
+            x.new_empty(x.shape if rest[-2] else 0),
+            x.new_empty(w.shape if rest[-1] else 0),
+        )
+        return x.new_empty(()), in_x, in_w
+
+    def save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[:-2], *output[1:])
+
+    def backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        x, w, *constants, in_x, in_w = ctx.saved_tensors
+        gradients: list[Tensor | None] = [None, None]
+        if upstream is not None and torch.is_grad_enabled():
+            gradients = _traced(lambda x, w: plain(x, w, *constants), [x, w], upstream)
+        elif upstream is not None:
+            gradients = [upstream * saved if saved.numel() else None for saved in (in_x, in_w)]
+        return *gradients, *[None] * (len(constants) + 2)
+
+    op.register_fake(fake)
+    op.register_autograd(backward, setup_context=save)
 
 
-def _loss_backward(ctx: Any, upstream: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    x, w, groups, *saved = ctx.saved_tensors
-    gradients: list[Tensor | None] = [None, None]
-    if upstream is not None and torch.is_grad_enabled():
-        gradients = _traced(lambda x, w: _plain.decorrelation_loss(x, w, groups), [x, w], upstream)
-    elif upstream is not None:
-        gradients = [upstream * gradient if gradient.numel() else None for gradient in saved]
-    return *gradients, None, None, None
-
-
-_loss.register_autograd(_loss_backward, setup_context=_save_loss)
+_register_loss(_loss, _plain.decorrelation_loss)
+_register_loss(_rff_loss, _plain.rff_loss)
 
 
 @torch.library.custom_op("stablefit::rff", mutates_args=())

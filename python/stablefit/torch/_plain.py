@@ -1,4 +1,4 @@
-"""The ops' maths in plain torch: for devices without our kernels, and for second derivatives."""
+"""The ops' maths in plain torch, for other devices, second derivatives and torch.func."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -26,3 +26,12 @@ def decorrelation_loss(x: Tensor, w: Tensor, groups: Tensor | None) -> Tensor:
 
 def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     return math.sqrt(2) * torch.addcmul(phases, x[:, :, None], frequencies).cos().flatten(1)
+
+
+def blocks(frequencies: Tensor) -> Tensor:
+    """The column that each Fourier feature comes from."""
+    return torch.arange(frequencies.numel(), device=frequencies.device) // frequencies.shape[1]
+
+
+def rff_loss(x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return decorrelation_loss(rff(x, frequencies, phases), w, blocks(frequencies))
