@@ -20,7 +20,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 import stablefit as sf
 
-NOISES = (0.25, 0.5, 1, 2, 4)
+KINDS, NOISES = ("noisy", "reversed"), (0.25, 0.5, 1, 2, 4)
 
 
 def models(y):
@@ -95,11 +95,11 @@ def planted(tasks):
         for number, (train, test) in enumerate(real_tables.train_on_one(whole)):
             test = test.at_most(20_000)
             oracle = measure(train, test, ["Plain"])[0].item()
-            for kind in ("noisy", "reversed"):
-                for noise in NOISES:
-                    errors = measure(*real_tables.plant(train, test, kind, noise, rng), names)[0]
-                    logs[f"{kind}, {noise}", name, number] = np.log(errors / oracle)
-    logs = pd.DataFrame(logs).T
+            for index, noise in enumerate(NOISES):
+                kind = KINDS[(number + index + len(name)) % 2]  # each split has every noise once
+                errors = measure(*real_tables.plant(train, test, kind, noise, rng), names)[0]
+                logs[f"{kind}, {noise}", name, number] = np.log(errors / oracle)
+    logs = pd.DataFrame(logs).T.sort_index()
     by_task = logs.groupby(level=[0, 1], sort=False).mean()
     table = np.exp(by_task.groupby(level=0, sort=False).mean())
     table["Stable, worst task"] = np.exp(by_task["Stable"].groupby(level=0).max())

@@ -16,6 +16,7 @@ from stablefit._data.vectors import indicators, read_environments, row_count
 from stablefit._estimators.hrm_report import HRMReport, describe
 from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
 from stablefit._estimators.selecting import Selecting
+from stablefit._solvers.bends import MIMICS_IN_MOST_ROWS, MIMICS_LABELS
 from stablefit._solvers.hrm.effects import LEAST_VALUES
 from stablefit._solvers.hrm.mixture import MixturePass
 from stablefit._solvers.hrm.search import Search
@@ -98,7 +99,9 @@ class _HRM(Selecting, LinearModel):
         @cache
         def stand_ins() -> set[int]:
             selection = Selection.of(data, schema.sources, n_values[n_targets:])
-            return set(positions[selection.run().stand_in].tolist())
+            bar = MIMICS_LABELS if data.labels else MIMICS_IN_MOST_ROWS
+            found = selection.run(judge=lambda _, bent: bent.within(bar)).stand_in
+            return set(positions[found].tolist())
 
         search = Search(
             data,

@@ -29,7 +29,7 @@ class Bent:
         return abs(self.left) < bar.left and self.use < bar.use and self.likeness > bar.likeness
 
 
-EXPLAINED = Bent(0.25, 0.05, -math.inf)
+EXPLAINED = Bent(0.25, 0.01, 0.8)
 # Most real stand-ins are useful and stable: a length, for an area. One that rows were selected on
 # also bends just as the target does.
 MIMICS = Bent(0.2, 0.01, 0.9)

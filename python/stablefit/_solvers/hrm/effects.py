@@ -107,15 +107,21 @@ class Link:
         gap = np.ptp(self._maps[:, 0] * deviations) / max(*deviations, 1)
         if gap > bars.level + _DEVIATIONS / math.sqrt(self.data.count * self._shares.min() + 1e-9):
             return "uneven, but only by skew"
-        if self.data.n_targets == 1:
+        graded = lead[:, 1:]
+        if not self.data.labels:
             bent = self._beyond_target(np.tanh(lead[:, 1:]) ** [1, 2, 3])
             if self._shows(score * bent, bars.curve):
                 return "uneven, but only by a curve"
+            # By ranks, or the few largest targets of a skewed one would hide the rest.
+            index = np.unique(lead[:, 1], return_inverse=True)[1]
+            mass = np.bincount(index, self.data.rows.sample_weight)
+            ranks = ((2 * np.cumsum(mass) - mass) / mass.sum() - 1)[index]
+            graded = np.column_stack([ranks, ranks**2 - 1 / 3])
         # This is odd in z, and for normal noise it is unrelated to z.
         lopsided = odds * (np.sin(noise) - math.exp(-0.5) * noise.clip(-4, 4))
         if self._shows((lopsided[:, :, None] * lead[:, None]).reshape(len(lead), -1), bars.skew):
             return "uneven, but only by skew"
-        if self._shows((odds[:, :1] - self._shares[0]) * lead[:, 1:], bars.sorting):
+        if self._shows((odds[:, :1] - self._shares[0]) * graded, bars.sorting):
             return "uneven, but only as the target varies"
         return None
 
