@@ -1,4 +1,4 @@
-"""HRM beside its baselines, and how often it succeeds, on seeds that chose no default.
+"""HRM beside its baselines, and how often it succeeds.
 
 python benchmarks/accuracy/hrm.py
 """

@@ -47,6 +47,7 @@ class Bars:
 BARS = Bars()
 LEAST_VALUES = 12  # a mixture of normals says nothing about a column with fewer
 _DEVIATIONS = 3.5  # standard errors that chance does not reach
+_SAME_NOISE, _TILT = 1.2, 0.5
 
 
 class Link:
@@ -80,6 +81,14 @@ class Link:
     def is_mixed(self) -> bool:
         return self.evidence > self.bars.evidence and self.gain > self.bars.gain
 
+    @property
+    def tilts(self) -> bool:
+        """Whether the environments have the same noise and other slopes, which skew does not do."""
+        deviations = 1 / self._maps[:, -1]
+        slopes = self._maps[:, 1:-1] * deviations[:, None]
+        alike = deviations.max() < _SAME_NOISE * deviations.min()
+        return bool(alike and np.linalg.norm(slopes[0] - slopes[1]) > _TILT * deviations.max())
+
     @cached_property
     def _rows(self) -> tuple[Array, Array, Array]:
         """For each row: each environment's probability and noise, and the score of the level."""
@@ -100,12 +109,16 @@ class Link:
         left = lead.T if weights is None else lead.T * weights
         return values - lead @ np.linalg.lstsq(left @ lead, left @ values, 1e-10)[0]
 
-    def misshapen(self) -> str | None:
-        """Why the mixture is only the shape of the noise, if it is."""
+    def misshapen(self, *, may_tilt: bool = False) -> str | None:
+        """Why the mixture is only the shape of the noise, if it is.
+
+        With `may_tilt`, environments that `tilts` holds for may differ in their levels too.
+        """
         bars, lead, (odds, noise, score) = self.bars, self._lead, self._rows
         deviations = 1 / self._maps[:, -1]
         gap = np.ptp(self._maps[:, 0] * deviations) / max(*deviations, 1)
-        if gap > bars.level + _DEVIATIONS / math.sqrt(self.data.count * self._shares.min() + 1e-9):
+        chance = _DEVIATIONS / math.sqrt(self.data.count * self._shares.min() + 1e-9)
+        if gap > bars.level + chance and not (may_tilt and self.tilts):
             return "uneven, but only by skew"
         graded = lead[:, 1:]
         if not self.data.labels:

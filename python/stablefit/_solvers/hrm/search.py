@@ -71,7 +71,7 @@ class Search:
     def _misshapen(self, column: int, conditional: bool) -> bool:
         """Whether skew, a curve or uneven noise is all that the mixture has found."""
         given = sorted(self.kept - {column}) if conditional else []
-        return Link.of(self.data, column, given).misshapen() is not None
+        return Link.of(self.data, column, given).misshapen(may_tilt=True) is not None
 
     def _gates(self, environments: Environments) -> Gates:
         data, parts = self.data, self.known_parts
