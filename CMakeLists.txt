@@ -33,6 +33,7 @@ add_library(stablefit_cpu STATIC
   csrc/cpu/feature_map.cpp
   csrc/cpu/passes.cpp
   csrc/cpu/rff.cpp
+  csrc/cpu/sparse.cpp
   csrc/cpu/wide.cpp)
 
 # One source, compiled once for each instruction set and chosen at run time.

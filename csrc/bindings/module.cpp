@@ -1,8 +1,6 @@
 // stablefit._backend._native. Each binding converts its arguments, releases the GIL and calls one
 // kernel.
-#include <cstring>
-
-#include "bindings/arrays.hpp"
+#include "bindings/rows.hpp"
 #include "core/dispatch.hpp"
 #include "core/parallel.hpp"
 #include "cpu/batch.hpp"
@@ -16,46 +14,6 @@ using namespace pybind11::literals;
 
 template <class T>
 using Optional = std::optional<Dense<T>>;
-
-// Reads a stablefit._data.features.FeatureMap. None is the identity.
-template <class T>
-FeatureMap<T> feature_map(const py::object& map, Index p) {
-  if (map.is_none()) return FeatureMap<T>::identity(p);
-  if (py::hasattr(map, "waves")) {
-    const Dense<T> array = py::getattr(map, "waves");
-    require(array.ndim() == 3 && array.size() > 0, "waves", "has the wrong shape");
-    const T* values = dense_data(array, {p, array.shape(1), 4}, "waves");
-    std::vector<Wave<T>> waves(p * array.shape(1));
-    std::memcpy(waves.data(), values, array.nbytes());
-    return feature_map<T>(py::getattr(map, "inner"), p).with_waves(std::move(waves));
-  }
-  if (py::hasattr(map, "knots")) {
-    const Dense<double> knots = py::getattr(map, "knots"), values = py::getattr(map, "values");
-    return FeatureMap<T>(dense_data(knots, {p, kKnots}, "knots"),
-                         dense_data(values, {p, kKnots}, "values"), p);
-  }
-  std::vector<Affine<T>> maps(p);
-  for (const auto& [name, member] : {std::pair{"shift", &Affine<T>::shift},
-                                     {"scale", &Affine<T>::scale},
-                                     {"offset", &Affine<T>::offset}}) {
-    const Dense<double> array = py::getattr(map, name);
-    const double* values = dense_data(array, {p}, name);
-    for (Index j = 0; j < p; ++j) maps[j].*member = static_cast<T>(values[j]);
-  }
-  return FeatureMap<T>(std::move(maps));
-}
-
-// The arguments that every pass takes.
-template <class T>
-struct Rows {
-  Rows(const Strided<T>& array, const py::object& features)
-      : x(matrix_view(array, "x")),
-        map(feature_map<T>(features, x.columns)),
-        size(1 + map.features()) {}
-  Matrix<const T> x;
-  FeatureMap<T> map;
-  Index size;  // of u = (1, features)
-};
 
 template <class T>
 Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, Index p) {
@@ -107,13 +65,14 @@ void bind_loss(py::module_& module) {
       "x"_a.noconvert(), "w"_a, "frequencies"_a, "phases"_a, "grad_w"_a, "grad_x"_a);
 }
 
-template <class T>
+// X is Strided<T> or Packed<T>.
+template <class T, class X>
 void bind_passes(py::module_& module) {
   module.def(
       "weighted_moments",
-      [](const Strided<T>& x, const Optional<T>& w, const py::object& map) {
-        const Rows<T> rows(x, map);
-        const T* weights = dense_data(w, {rows.x.rows}, "w");
+      [](const X& x, const Optional<T>& w, const py::object& map) {
+        const Rows<T, X> rows(x, map);
+        const T* weights = dense_data(w, {rows.count}, "w");
         const Output<double> moments({rows.size, rows.size});
         without_gil([&] { weighted_moments(rows.x, weights, rows.map, moments.data); });
         return moments.array;
@@ -122,10 +81,10 @@ void bind_passes(py::module_& module) {
 
   module.def(
       "row_scores",
-      [](const Strided<T>& x, const py::object& map, const Dense<double>& form) {
-        const Rows<T> rows(x, map);
+      [](const X& x, const py::object& map, const Dense<double>& form) {
+        const Rows<T, X> rows(x, map);
         const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
-        const Output<T> scores({rows.x.rows});
+        const Output<T> scores({rows.count});
         without_gil([&] { row_scores(rows.x, rows.map, coefficients, scores.data); });
         return scores.array;
       },
@@ -133,10 +92,10 @@ void bind_passes(py::module_& module) {
 
   module.def(
       "dual_pass",
-      [](const Strided<T>& x, const Optional<T>& base, const py::object& map,
-         const Dense<double>& form, T low, T high) {
-        const Rows<T> rows(x, map);
-        const T* weights = dense_data(base, {rows.x.rows}, "base");
+      [](const X& x, const Optional<T>& base, const py::object& map, const Dense<double>& form,
+         T low, T high) {
+        const Rows<T, X> rows(x, map);
+        const T* weights = dense_data(base, {rows.count}, "base");
         const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
         const Output<double> moments({rows.size, rows.size});
         const double spread = without_gil([&] {
@@ -145,11 +104,14 @@ void bind_passes(py::module_& module) {
         return py::make_tuple(moments.array, spread);
       },
       "x"_a.noconvert(), "base"_a, "map"_a, "form"_a, "low"_a, "high"_a);
+}
 
+template <class T>
+void bind_features(py::module_& module) {
   module.def(
       "features",
       [](const Strided<T>& x, const py::object& map) {
-        const Rows<T> rows(x, map);
+        const Rows<T, Strided<T>> rows(x, map);
         const Index n = rows.x.rows, q = rows.map.features();
         const Output<T> out({n, q});
         without_gil([&] { write_features<T>(rows.x, rows.map, {out.data, n, q, q, 1}); });
@@ -248,8 +210,12 @@ PYBIND11_MODULE(_native, module) {
   using namespace stablefit;
   bind_loss<float>(module);
   bind_loss<double>(module);
-  bind_passes<float>(module);
-  bind_passes<double>(module);
+  bind_passes<float, Strided<float>>(module);
+  bind_passes<double, Strided<double>>(module);
+  bind_passes<float, Packed<float>>(module);
+  bind_passes<double, Packed<double>>(module);
+  bind_features<float>(module);
+  bind_features<double>(module);
   bind_mixture(module);
   bind_descent(module);
   bind_fourier<float>(module);

@@ -1,6 +1,7 @@
 #include "cpu/feature_map.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace stablefit {
@@ -32,9 +33,55 @@ FeatureMap<T>::FeatureMap(const double* knots, const double* values, Index colum
 
 template <class T>
 void FeatureMap<T>::fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const {
+  if (maps_.empty()) return;
   ops.pack(x, maps_.data(), tile);
   if (!tables_.empty()) ops.interpolate(tables_.data(), columns_of(tile, 0, columns()));
   if (!waves_.empty()) ops.expand_waves(waves_.data(), features() / columns(), tile);
+  for (Index j = 0; squared_ && j < tile.columns; ++j) {
+    T* column = tile.data + j * tile.stride;
+    for (Index i = 0; i < tile.rows; ++i) {
+      const T square = column[i] * column[i];
+      column[i] = square > kLargestSquare ? kLargestSquare : square;
+    }
+  }
+}
+
+template <class T>
+void FeatureMap<T>::at(Index column, T value, double* out) const {
+  const Affine<T>& map = maps_[column];
+  double x = (double{value} - map.shift) * map.scale + map.offset;
+  if (!tables_.empty()) {
+    const KnotTable<T>& table = tables_[column];
+    x = std::clamp<double>(x, table.tree[0], table.last);
+    double left = table.tree[0];
+    int node = 1;
+    for (; node < kKnots; node = 2 * node + (x >= table.tree[node])) {
+      if (x >= table.tree[node]) left = table.tree[node];
+    }
+    x = table.values[node - kKnots] + (x - left) * table.slopes[node - kKnots];
+  }
+  const Index count = features() / columns();
+  for (Index m = 0; m < count; ++m) {
+    out[m] = x;
+    if (!waves_.empty()) {
+      const Wave<T>& wave = waves_[column * count + m];
+      out[m] = wave.amplitude * std::cos(wave.frequency * x + wave.phase) + wave.offset;
+    }
+    if (squared_) out[m] = std::min<double>(out[m] * out[m], kLargestSquare);
+  }
+}
+
+template <class T>
+FeatureMap<T> FeatureMap<T>::select(const std::int64_t* chosen, Index count) const {
+  FeatureMap part = identity(0);
+  part.squared_ = squared_;
+  const Index waves = std::ssize(waves_) / columns();
+  for (const std::int64_t* j = chosen; j < chosen + count; ++j) {
+    part.maps_.push_back(maps_[*j]);
+    if (!tables_.empty()) part.tables_.push_back(tables_[*j]);
+    for (Index m = 0; m < waves; ++m) part.waves_.push_back(waves_[*j * waves + m]);
+  }
+  return part;
 }
 
 template class FeatureMap<float>;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "core/tile_ops.hpp"
@@ -23,19 +24,30 @@ class FeatureMap {
     waves_ = std::move(waves);
     return std::move(*this);
   }
+  // This map, followed by squaring each feature, up to a limit that keeps products finite.
+  FeatureMap squared() && {
+    squared_ = true;
+    return std::move(*this);
+  }
+  // This map on some of its columns.
+  FeatureMap select(const std::int64_t* chosen, Index count) const;
 
   Index columns() const { return maps_.size(); }
   Index features() const { return waves_.empty() ? columns() : waves_.size(); }
 
   // Fills `tile`, which has features() columns, from x.
   void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const;
+  // One value's features.
+  void at(Index column, T value, double* features) const;
 
  private:
   static constexpr T kHalf = 0.5;  // values and knots are halved, so no difference overflows
+  static constexpr T kLargestSquare = 1e8;
 
   std::vector<Affine<T>> maps_;
   std::vector<KnotTable<T>> tables_;
   std::vector<Wave<T>> waves_;
+  bool squared_ = false;
 };
 
 }  // namespace stablefit

@@ -5,7 +5,8 @@ L = Σ P_jk C_jk² over the ordered pairs j ≠ k that are not in one group.
 
 Float32 and float64 matrices are read in place, whatever their strides, and set the precision of
 the arithmetic. Float16 is converted to float32 and everything else to float64. X may have up to
-16,384 columns. Any array on the CPU that offers DLPack is read in place too.
+16,384 columns. Any array on the CPU that offers DLPack is read in place too. `weighted_cov`,
+`decorrelation_loss` and `decorrelation_loss_and_grad` also take a SciPy sparse matrix.
 
 `out` is a C-contiguous NumPy array of the result's shape and type, which overlaps no argument.
 """
@@ -17,7 +18,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from stablefit._backend import _native
+from stablefit._backend import _native, packed_loss
+from stablefit._backend.packed import Packed, is_sparse
 from stablefit._utils.types import Array, Groups, TableLike, VectorLike
 from stablefit._utils.validation import (
     MAX_KERNEL_COLUMNS,
@@ -68,12 +70,12 @@ def weighted_cov(
     array([[1.25, 1.5 ],
            [1.5 , 2.25]])
     """
-    rows = _matrix(X)
+    rows = _matrix(X, sparse=True)
     if dtype not in (np.float64, np.float32, float, "float64", "float32", "f8", "f4"):
         raise ValueError(f"dtype must be float32 or float64; got {dtype!r}.")
     weights = _weights(w, rows)[0]
     cov = _result(out, (rows.shape[1],) * 2, dtype, rows, weights)
-    _native.weighted_cov(rows, weights, cov)
+    _backend_for(rows).weighted_cov(rows, weights, cov)
     if not _is_finite(cov.diagonal()):  # which bounds the rest
         _explain_failure(X, rows, dtype=cov.dtype)
     return cov
@@ -251,17 +253,21 @@ def _fourier_arguments(X: TableLike, frequencies: Any, phases: Any) -> tuple[Arr
     return rows, omega, phi
 
 
-def _matrix(X: TableLike) -> Array:
+def _matrix(X: TableLike, sparse: bool = False) -> Any:
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before a conversion can allocate
         check_width(shape[1], MAX_KERNEL_COLUMNS)
-    rows = as_floats(X, "X")
-    if rows.ndim != 2 or rows.size == 0:
+    rows: Any = Packed.of(X) if sparse and is_sparse(X) else as_floats(X, "X")
+    if len(rows.shape) != 2 or 0 in rows.shape:
         raise ValueError(
             f"X must be two-dimensional, with at least one row and column; got shape {rows.shape}."
         )
     check_width(rows.shape[1], MAX_KERNEL_COLUMNS)
     return rows
+
+
+def _backend_for(rows: Array | Packed) -> Any:
+    return packed_loss if isinstance(rows, Packed) else _native
 
 
 def _names(X: TableLike, rows: Array) -> list[Any]:
@@ -286,12 +292,14 @@ def _decorrelation(
     grad_x: bool = False,
     out: Array | None = None,
 ) -> tuple[float, Any, Any]:
-    rows = _matrix(X)
+    rows = _matrix(X, sparse=not grad_x)
     if groups is not None:
         groups = group_codes(groups, _names(X, rows))
     if pair_weights is not None:
         pair_weights = check_pair_weights(pair_weights, _names(X, rows))
-    return _run(_native.decorrelation, X, rows, w, (groups, pair_weights), grad_w, grad_x, out)
+    return _run(
+        _backend_for(rows).decorrelation, X, rows, w, (groups, pair_weights), grad_w, grad_x, out
+    )
 
 
 def _rff_loss(
@@ -348,7 +356,7 @@ def _result(out: Array | None, shape: tuple[int, ...], dtype: DTypeLike, *inputs
         raise ValueError(f"out must be a {np.dtype(dtype)} ndarray of shape {shape}; got {got}.")
     if not (out.flags.c_contiguous and out.flags.aligned and out.flags.writeable):
         raise ValueError("out must be C-contiguous, aligned and writable.")
-    if any(np.may_share_memory(out, array) for array in inputs if array is not None):
+    if any(np.may_share_memory(out, array) for array in inputs if isinstance(array, np.ndarray)):
         raise ValueError("out must not overlap an argument.")
     return out
 
@@ -365,7 +373,10 @@ def _explain_failure(
     """The kernels do not scan for NaN: it spreads to their result, and is looked for only then."""
     names = _names(X, rows)
     check_finite(rows, names)
-    size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
+    if isinstance(rows, Packed):
+        size = abs(rows.tocsr()).max(axis=0).toarray().ravel()
+    else:
+        size = np.maximum(rows.max(axis=0), -rows.min(axis=0))
     raise ValueError(
         f"The result overflows {dtype or rows.dtype}. The largest values of X are in column "
         f"{names[size.argmax()]!r} ({size.max():.3g}); rescale {causes}."

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from reference import dual as reference
 from stablefit._backend import _native
-from stablefit._data.features import AffineMap, FourierMap, RankMap
+from stablefit._backend.packed import Packed
+from stablefit._data.features import AffineMap, FourierMap, RankMap, Squares
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 
@@ -53,6 +55,51 @@ def test_passes_match_the_reference(simd, dtype, shape, make_map, order):
         expected = reference.dual_pass(z, 1 if weights is None else base, form, 0.7, 1.4)
         assert_close(moments, expected[0], tolerance)
         assert_close(spread, expected[1], tolerance)
+
+
+def mostly_zeros(n, p, dense, dtype):
+    X = correlated(n, p, dtype)
+    X[:, dense:] *= np.random.default_rng(5).random((n, p - dense)) < 0.06
+    return X[:, np.random.default_rng(6).permutation(p)]
+
+
+def squared_map(X):
+    inner, z = rank_map(X)
+    return Squares(inner), z**2
+
+
+@pytest.mark.parametrize("make_map", [affine_map, rank_map, fourier_map, squared_map])
+@pytest.mark.parametrize("shape", [(1, 3, 1), (300, 9, 0), (2100, 70, 3)], ids=str)
+def test_packed_passes_match_the_reference(simd, dtype, shape, make_map):
+    X = mostly_zeros(*shape, dtype)
+    (features, z), rows = make_map(X), Packed.of(csr_array(X))
+    assert len(rows.positions) == shape[2] and np.array_equal(rows, X)
+    base, form, tolerance = uneven_weights(len(X)), random_form(z.shape[1] + 1), TOLERANCE[dtype]
+    assert_close(_native.features(X, features), z, tolerance)
+    assert_close(_native.row_scores(rows, features, form), reference.scores(z, form), tolerance)
+    u = reference.with_ones(z)
+    assert_close(_native.weighted_moments(rows, None, features), u.T @ u, tolerance)
+    for weights in (base, None):
+        moments, spread = _native.dual_pass(rows, weights, features, form, 0.7, 1.4)
+        expected = reference.dual_pass(z, 1 if weights is None else base, form, 0.7, 1.4)
+        assert_close(moments, expected[0], tolerance)
+        assert_close(spread, expected[1], tolerance)
+
+
+def test_packed_pass_does_not_depend_on_threads(dtype):
+    rows = Packed.of(csr_array(mostly_zeros(30_000, 80, 2, dtype)))
+    results = []
+    for threads in (1, 2, 3):
+        with threadpool_limits(threads):
+            results.append(_native.dual_pass(rows, None, None, random_form(81), 0.5, 2))
+    assert all(np.array_equal(m, results[0][0]) and s == results[0][1] for m, s in results)
+
+
+def test_packed_rows_with_an_index_out_of_range_are_refused():
+    rows = Packed.of(csr_array(mostly_zeros(300, 9, 1, np.float64)))
+    rows.rest.indices[0] = 9
+    with pytest.raises(ValueError, match="out of range"):
+        _native.weighted_moments(rows, None, None)
 
 
 def test_fused_pass_does_not_depend_on_threads(simd, dtype):

@@ -10,6 +10,7 @@ from stablefit._data.features import rough_maps, standardise
 from stablefit._data.rows import Rows
 from stablefit._solvers import wide
 from stablefit._solvers.dual import Dual, Terms
+from stablefit._weighers.column_stats import ColumnStats
 from support import assert_close, correlated, finite_differences, uneven_weights
 
 
@@ -46,7 +47,7 @@ def test_wide_and_tall_solvers_agree(monkeypatch):
     X, base = correlated(80, 40), uneven_weights(80)
     weigher = sf.Decorrelator(min_ess=0.7, tol=1e-8)
     newton = weigher.fit(X, sample_weight=base).weights_
-    monkeypatch.setattr(wide, "suits", lambda dual: False)
+    monkeypatch.setattr(wide, "cost_in_passes", lambda dual: np.inf)
     quasi_newton = weigher.fit(X, sample_weight=base).weights_
     assert not np.array_equal(newton, quasi_newton)
     assert_close(newton, quasi_newton, 1e-6)
@@ -79,3 +80,66 @@ def test_rank_features_follow_the_mid_ranks():
     error = z - rankdata(X, axis=0) / 5000
     assert np.ptp(error[:, :2], axis=0).max() < 0.03
     assert np.ptp(error[:, 2]) < 1e-12
+
+
+def rare_levels(n, seed):
+    rng = np.random.default_rng(seed)
+    odds = np.where(rng.random(n) < 0.1, 5, 5 / 9)[:, None]
+    return (rng.random((n, 20)) < odds * np.geomspace(0.02, 1e-4, 20)).astype(float)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_levels_need_few_passes(seed):
+    assert sf.Decorrelator().fit(rare_levels(98_000, seed)).n_iter_ <= 30
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_knowing_the_rare_levels_saves_passes_beside_numbers(monkeypatch):
+    X = rare_levels(30_000, 1)
+    X = np.hstack([X, X[:, :3] + correlated(len(X), 3)])
+    fitted = sf.Decorrelator().fit(X)
+    monkeypatch.setattr(ColumnStats, "outside_rare_levels", lambda *_: None)
+    assert fitted.converged_ and 2 * fitted.n_iter_ < sf.Decorrelator().fit(X).n_iter_
+
+
+def test_merging_repeated_rows_changes_no_weight(monkeypatch):
+    X, base = rare_levels(9000, 0)[:, :8], uneven_weights(9000)
+    merged = sf.Decorrelator(tol=1e-7).fit(X, sample_weight=base)
+    monkeypatch.setattr(wide, "distinct_rows", lambda dual: None)
+    walked = sf.Decorrelator(tol=1e-7).fit(X, sample_weight=base)
+    assert merged.n_iter_ < walked.n_iter_
+    assert_close(merged.weights_, walked.weights_, 1e-3)
+
+
+def test_newton_runs_only_once_the_passes_have_cost_as_much(monkeypatch):
+    X, started = correlated(1000, 100), []
+    solve = wide.RowNewton.solve
+    monkeypatch.setattr(wide.RowNewton, "solve", lambda *a: started.append(1) or solve(*a))
+    assert sf.Decorrelator().fit(X).converged_ and not started
+    assert sf.Decorrelator(min_ess=0.01).fit(X).converged_ and started
+
+
+@pytest.mark.parametrize("kind", [sf.Decorrelator, sf.GlobalBalancer])
+def test_a_level_that_the_sample_misses_is_still_decorrelated(kind):
+    X = correlated(200_000, 2)
+    drawn = Rows(np.arange(len(X), dtype=float)[:, None]).sample().X[:, 0].astype(int)
+    unseen = np.setdiff1d(np.arange(len(X)), drawn)
+    level = np.r_[unseen[X[unseen, 0] > 1][:30], unseen[X[unseen, 0] < -1][:10]]
+    X[:, 1] = 5 - 2 * np.isin(np.arange(len(X)), level)
+    weights = kind().fit(X).weights_
+    assert np.average(X[level, 0] > 0, weights=weights[level]) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("outlier", [99_999, -1e12, 150])
+def test_an_outlier_does_not_set_the_scale_of_fourier_features(outlier):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(2000)
+    X = np.column_stack([x, x**2 + rng.standard_normal(2000)])
+
+    def left(table):
+        weights = sf.Decorrelator(features="rff", random_state=0).fit(table).weights_
+        cov = np.cov(x[1:] ** 2, X[1:, 1], aweights=weights[1:])
+        return cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1])
+
+    clean, X[0, 0] = left(X), outlier
+    assert left(X) == pytest.approx(clean, abs=0.03) and clean < 0.4

@@ -40,7 +40,7 @@ def test_global_balancing_splits_at_the_median():
 def test_global_balancing_agrees_between_the_solvers(monkeypatch):
     X = correlated(60, 25) > np.linspace(-1, 1, 25)
     newton = sf.GlobalBalancer(min_ess=0.8).fit(X).weights_
-    monkeypatch.setattr(wide, "suits", lambda dual: False)
+    monkeypatch.setattr(wide, "cost_in_passes", lambda dual: np.inf)
     quasi_newton = sf.GlobalBalancer(min_ess=0.8).fit(X).weights_
     assert not np.array_equal(newton, quasi_newton)
     assert_close(newton, quasi_newton, 1e-4)

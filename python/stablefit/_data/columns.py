@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from stablefit._backend.packed import Packed, is_sparse
 from stablefit._data.disk import mappings, walk
 from stablefit._data.schema import MAX_COLUMNS
 from stablefit._utils.types import Array, Arrow, TableLike
@@ -44,12 +45,14 @@ class InMemory:
 
     parsed = False
 
-    def __init__(self, X: TableLike, least_rows: int = 1) -> None:
+    def __init__(self, X: TableLike, least_rows: int = 1, sparse: bool = False) -> None:
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and not hasattr(X, "columns"):
             check_width(shape[1], MAX_COLUMNS)  # before a conversion can allocate
         self.frame = as_frame(X)
-        self.matrix = _matrix(X, least_rows) if self.frame is None else None
+        self.matrix: Any = None
+        if self.frame is None:
+            self.matrix = Packed.of(X) if sparse and is_sparse(X) else _matrix(X, least_rows)
         self.n_rows, width = (self.frame if self.matrix is None else self.matrix).shape
         if self.n_rows < least_rows or width == 0:
             raise ValueError(f"X needs at least one row and one column; got shape {shape}.")
@@ -63,7 +66,7 @@ class InMemory:
         if self.matrix is not None:
             step = (1 << 21) // len(self.names)
             for number, (block,) in enumerate(walk(self.matrix, step=step)):
-                yield self._batch(block.T, len(block), number * step)
+                yield self._batch(np.asarray(block).T, len(block), number * step)
         elif self.n_rows:
             yield self._batch(list(self.frame.iter_columns()), self.n_rows, 0)
 

@@ -17,7 +17,7 @@ SMALL_BYTES = 1 << 26  # an array up to this size may as well stay in memory
 class Lazy:
     """An array whose rows are made on demand, as make(the same rows of each source)."""
 
-    def __init__(self, make: Callable[..., Array], *sources: "RowArray") -> None:
+    def __init__(self, make: Callable[..., Any], *sources: "RowArray") -> None:
         self.make, self.sources = make, sources
         empty = self[:0]
         self.dtype, self.shape = empty.dtype, (len(sources[0]), *empty.shape[1:])

@@ -1,7 +1,7 @@
 """The one way from typed batches to the matrix that a solver walks.
 
-`encode` stores one value for each input column: a number, or a label's code. Categories are spread
-into 0/1 columns, and gaps are filled, only as `matrix` reads each block back.
+`encode` stores one value for each input column: a number, or a label's code. Gaps are filled, and
+categories spread into 0/1 columns, only as `matrix` reads each block back. Many levels stay codes.
 """
 
 import re
@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from stablefit._backend.packed import Packed
 from stablefit._data.columns import FLAG, Batch, Batches, Labels
 from stablefit._data.comm import Comm
 from stablefit._data.disk import Lazy, RowArray, Spool, walk
@@ -50,10 +52,13 @@ def encode(
     `complete` marks the rows that lack nothing outside the source, such as their target.
     """
     plain = not (extras or na_values or any(labelled.values())) and complete is None
-    if plain and source.matrix is not None and features == source.names:
-        blocks = walk(source.matrix, step=(1 << 18) // len(features))
-        if all(np.isfinite(block).all() for (block,) in blocks):
-            return Encoded(source.matrix, {}, {})
+    if (
+        plain
+        and source.matrix is not None
+        and features == source.names
+        and _is_finite(source.matrix)
+    ):
+        return Encoded(source.matrix, {}, {})
     coder = _Coder(labelled, missing, na_values, weight)
     spools = {name: Spool(source.on_disk) for name in extras}
     values, kept = Spool(source.on_disk, len(features)), Spool(source.on_disk)
@@ -76,6 +81,13 @@ def encode(
     levels = {name: list(codes) for name, codes in coder.codes.items()}
     finished, mask = {name: spool.finish() for name, spool in spools.items()}, kept.finish()
     return Encoded(values.finish(), levels, finished, mask if dropped else None, coder.has_gaps)
+
+
+def _is_finite(matrix: Array | Packed) -> bool:
+    if isinstance(matrix, Packed):
+        return matrix.is_finite()
+    blocks = walk(matrix, step=(1 << 18) // matrix.shape[1])
+    return all(np.isfinite(block).all() for (block,) in blocks)
 
 
 class _Coder:
@@ -142,7 +154,7 @@ def learn_schema(
     sums, fills = np.zeros((2, len(columns))), missing != "error"
     blocks = walk(encoded.values, weights, step=_BLOCK_VALUES // len(columns))
     for block, part in blocks if masses or fills else ():
-        for name, column in zip(columns, block.T, strict=True):
+        for name, column in zip(columns, np.asarray(block).T, strict=True):
             if name in masses:
                 masses[name] += np.bincount(column.astype(np.intp), part, len(masses[name]))
         if fills:
@@ -210,17 +222,25 @@ def _as_text_loses(label: str) -> str:
     return label.lower() if label.lower() in ("true", "false") else label
 
 
-def _spread(schema: Schema, positions: dict[int, Array], block: Array) -> Array:
-    out = np.zeros((len(block), len(schema.sources)), block.dtype, order="F")
-    starts = np.searchsorted(schema.sources, np.arange(block.shape[1]))
+def _spread(schema: Schema, positions: dict[int, Array], block: Array) -> Array | Packed:
+    starts, dense = np.searchsorted(schema.sources, np.arange(block.shape[1])), schema.dense_columns
+    out, place = np.zeros((len(block), dense.sum()), block.dtype, order="F"), np.cumsum(dense) - 1
+    stored = []
     for j, (category, start) in enumerate(zip(schema.categories, starts, strict=True)):
         if category is None:
-            out[:, start] = block[:, j]
+            out[:, place[start]] = block[:, j]
             if schema.means is not None:
-                out[np.isnan(block[:, j]), start] = schema.means[start]
+                out[np.isnan(block[:, j]), place[start]] = schema.means[start]
             continue
-        level = positions[j][block[:, j].astype(np.intp)]
-        known = level >= 0
-        out[np.flatnonzero(known), start + level[known]] = 1
-        out[~known, start : start + len(category.levels)] = category.shares
-    return out
+        level, shares = positions[j][block[:, j].astype(np.intp)], category.shares
+        known, unknown = np.flatnonzero(level >= 0), np.flatnonzero(level < 0)
+        rows = np.r_[known, unknown.repeat(len(shares))]
+        columns = start + np.r_[level[known], np.tile(np.arange(len(shares)), len(unknown))]
+        values, at = np.r_[np.ones(len(known)), np.tile(shares, len(unknown))], dense[columns]
+        out[rows[at], place[columns[at]]] = values[at]
+        stored.append((values[~at].astype(block.dtype), rows[~at], columns[~at]))
+    if dense.all():
+        return out
+    values, rows, columns = map(np.concatenate, zip(*stored, strict=True))
+    rest = csr_array((values, (rows, columns.astype(np.int32))), (len(block), len(dense)))
+    return Packed(out, np.flatnonzero(dense), rest)

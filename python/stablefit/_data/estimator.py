@@ -12,10 +12,12 @@ _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 
 class TableEstimator(BaseEstimator):
     missing = "error"  # for pickles of the first release, which had no such option
+    _takes_packed = False  # sparse matrices, and categories that stay codes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
+        tags.input_tags.sparse = self._takes_packed
         return tags
 
 

@@ -16,6 +16,8 @@ from stablefit._utils.types import Array
 # The small offset settles exact ties the same way whatever the rounding of the weights.
 _EVEN = np.linspace(0, 1, _native.KNOTS)
 _LEVELS = 0.8 * (1 - np.cos(np.pi * _EVEN)) / 2 + 0.2 * _EVEN + 1e-10
+_FENCE = 10  # interquartile ranges
+_RULED = 0.6  # the share of a column's deviation that is left without its outliers
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,20 @@ class FourierMap:
 FeatureMap = AffineMap | RankMap | FourierMap
 
 
+@dataclass(frozen=True)
+class Squares:
+    """Another map's features, squared, and at most 10⁸."""
+
+    squares_of: FeatureMap
+
+    @property
+    def count(self) -> int:
+        return getattr(self.squares_of, "count", 1)
+
+
 def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
     """Maps of the columns and of their mid-ranks, near enough to standard for exact moments."""
-    knots, ranks = np.stack([_knots(column, sample.sample_weight) for column in sample.X.T], axis=1)
+    knots, ranks = np.stack([_knots(*column) for column in sample.distributions()], axis=1)
     columns, middle = np.arange(len(knots)), np.abs(ranks - 0.5 - 1e-10).argmin(axis=1)
     reach = knots[:, -1] / 2 - knots[:, 0] / 2
     scale = 1 / np.where(reach > 1e6 * float(np.finfo(sample.X.dtype).tiny), reach, 1)
@@ -81,28 +94,34 @@ def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
     )
 
 
+def past_outliers(standard: AffineMap, sample: Rows) -> AffineMap:
+    """`standard`, but a column whose spread is ruled by a few far values is standardised without
+    them. The fences come from its distinct values, so that ties cannot close them."""
+    shift, scale, offset = standard.shift.copy(), standard.scale.copy(), standard.offset.copy()
+    for j, (values, mass) in enumerate(sample.distributions()):
+        low, high = (float(values[(len(values) - 1) * quarter // 4]) for quarter in (1, 3))
+        z = (values - np.float64(low)) / ((high - low) or 1)
+        usual = np.abs(z - 0.5) < _FENCE
+        if high > low and mass[usual].sum() > 0.9 * mass.sum():
+            mean = np.average(z[usual], weights=mass[usual])
+            deviation = np.sqrt(np.average((z[usual] - mean) ** 2, weights=mass[usual]))
+            if 0 < deviation * (high - low) * scale[j] < _RULED:
+                shift[j], scale[j], offset[j] = low, 1 / deviation / (high - low), -mean / deviation
+    return AffineMap(shift, scale, offset)
+
+
 def halves_map(sample: Rows) -> RankMap:
     """1 in the upper half of each column and 0 in the lower, as nearly as its ties allow."""
     knots = np.empty((sample.X.shape[1], _native.KNOTS))
-    for row, column in zip(knots, sample.X.T, strict=True):
-        values, mass = _distribution(column, sample.sample_weight)
+    for row, (values, mass) in zip(knots, sample.distributions(), strict=True):
         below = np.cumsum(mass)[: max(len(mass) - 1, 1)] / mass.sum()
         last = np.abs(below - 0.5 + 1e-10).argmin()
         row[0], row[1:] = values[last], values[min(last + 1, len(values) - 1)]
     return RankMap(knots, (knots > knots[:, :1]).astype(np.float64))
 
 
-def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:
-    """The distinct values that have weight, and the weight of each."""
-    if weights is None:
-        return np.unique(column, return_counts=True)
-    values, index = np.unique(column[weights > 0], return_inverse=True)
-    return values, np.bincount(index, weights[weights > 0])
-
-
-def _knots(column: Array, weights: Array | None) -> Array:
+def _knots(values: Array, mass: Array) -> Array:
     """KNOTS values of the column, above their mid-ranks. All its values, if it has so few."""
-    values, mass = _distribution(column, weights)
     upper = np.cumsum(mass)
     ranks = (upper - mass / 2) / upper[-1]
     if len(values) <= _native.KNOTS:

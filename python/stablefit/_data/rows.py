@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from stablefit._backend import _native
+from stablefit._backend.packed import Packed, one_above_another
 from stablefit._data.comm import ALONE, Comm
 from stablefit._data.disk import Lazy, join, mappings, release, walk
 from stablefit._utils.types import Array
@@ -19,8 +21,9 @@ SAMPLE_ROWS = 32_768
 class Rows:
     """A float32 or float64 matrix, with the weights that its rows already have.
 
-    Both may be memory maps or `Lazy`, and may be one rank's shard of the rows. Solvers only
-    add up results over `blocks()` and the ranks, so they need nothing of the size of the data.
+    Both may be memory maps or `Lazy`, and may be one rank's shard of the rows. The matrix may be
+    `Packed`. Solvers only add up results over `blocks()` and the ranks, so they need nothing of the
+    size of the data.
     """
 
     X: Any
@@ -45,9 +48,15 @@ class Rows:
     def total(self) -> float:
         return sum(total for _, total in self._shards)
 
-    @property
+    @cached_property
+    def is_packed(self) -> bool:
+        return isinstance(self.X[:0], Packed)
+
+    @cached_property
     def step(self) -> int:
         """The rows in a block: little memory, and a fraction of a second so Ctrl-C is prompt."""
+        if self.is_packed:
+            return max(1 << 12, (1 << 21) // (32 + len(self.X[:0].positions)))
         width = self.X.shape[1]
         return max(1 << 12, min(1 << 20, (1 << 23) // width, (1 << 34) // width**2))
 
@@ -66,6 +75,26 @@ class Rows:
             else Lazy(np.multiply, weights, self.sample_weight)
         )
         return replace(self, sample_weight=sample_weight)
+
+    def unpacked(self) -> "Rows":
+        """With plain blocks, for code that is not written for packed ones."""
+        return replace(self, X=Lazy(np.asarray, self.X).if_large()) if self.is_packed else self
+
+    def distributions(self) -> Iterator[tuple[Array, Array]]:
+        """For each column in memory, the distinct values that have weight, and their weights."""
+        weights = self.sample_weight
+        if not self.is_packed:
+            yield from (_distribution(column, weights) for column in self.X.T)
+            return
+        rest, dense = self.X.rest.tocsc(), dict(zip(self.X.positions, self.X.dense.T, strict=True))
+        for j, (start, end) in enumerate(pairwise(rest.indptr)):
+            if j in dense:
+                yield _distribution(dense[j], weights)
+                continue
+            own = np.ones(end - start) if weights is None else weights[rest.indices[start:end]]
+            zeros = self.total - own.sum()
+            mass = np.append(own, zeros * (zeros > 1e-12 * self.total))
+            yield _distribution(np.append(rest.data[start:end], 0), mass)
 
     def in_memory(self) -> "Rows":
         """With plain arrays, for solvers that do not walk blocks."""
@@ -127,4 +156,11 @@ class Rows:
 
     def _pool(self, parts: list[Array]) -> Array:
         parts = [part for rank in self.comm.gather(parts) for part in rank if len(part)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else one_above_another(parts)
+
+
+def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:
+    if weights is None:
+        return np.unique(column, return_counts=True)
+    values, index = np.unique(column[weights > 0], return_inverse=True)
+    return values, np.bincount(index, weights[weights > 0])

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stablefit._backend.packed import DENSE_SHARE
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_width
 
@@ -59,6 +60,14 @@ class Schema:
         """For each column of the matrix, the input column that it came from."""
         widths = [len(category.levels) if category else 1 for category in self.categories]
         return np.repeat(np.arange(len(widths)), widths)
+
+    @cached_property
+    def dense_columns(self) -> Array:
+        """The matrix's columns to store whole: all, unless codes for the rare levels are faster."""
+        shares = np.concatenate([c.shares if c else [1] for c in self.categories])
+        dense, coded = shares > DENSE_SHARE, sum(map(bool, self.categories))
+        cost = 2 * dense.sum() ** 2 + 60 * coded * (dense.sum() + coded) + 2500
+        return dense | (len(dense) ** 2 <= cost)
 
     def check_width(self) -> None:
         counts, detail = np.bincount(self.sources), ""

@@ -7,6 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from stablefit._backend.packed import is_sparse
 from stablefit._data import encoder
 from stablefit._data.columns import Batches, InMemory, as_frame, unnamed
 from stablefit._data.comm import ALONE, Comm
@@ -65,7 +66,7 @@ def learn_table(
     missing = estimator.missing
     with comm.together():
         check_choice(missing, "missing", encoder.POLICIES)
-        source = InMemory(X, least_rows=int(comm.size == 1))
+        source = InMemory(X, int(comm.size == 1), _takes_packed(estimator))
         check_width(len(source.names), MAX_COLUMNS)
         vectors = (y, sample_weight, environments) if missing == "drop" else ()
         complete = complete_rows(vectors, source.n_rows)
@@ -87,8 +88,16 @@ def learn_table(
     note_columns(estimator, schema, named)
     X = encoder.matrix(source, encoded, source.names, schema, new=False)
     if not hasattr(estimator, "weigh"):  # only weighers work in blocks
-        X = X[:]
+        X = _whole(estimator, X)
     return Table(Rows(X, weights, comm), schema, y, encoded.kept)
+
+
+def _takes_packed(estimator: Estimator) -> bool:
+    return getattr(estimator, "_takes_packed", False)
+
+
+def _whole(estimator: Estimator, X: Any) -> Any:
+    return X[:] if _takes_packed(estimator) else np.asarray(X[:])
 
 
 def note_columns(estimator: Estimator, schema: Schema, named: bool) -> None:
@@ -137,7 +146,7 @@ def in_training_order(estimator: Estimator, X: TableLike) -> TableLike:
 
 def read_table(estimator: Estimator, X: TableLike, schema: Schema, y: VectorLike = None) -> Table:
     """Read new rows as the training data was read."""
-    source, missing = InMemory(X), estimator.missing
+    source, missing = InMemory(X, sparse=_takes_packed(estimator)), estimator.missing
     complete = complete_rows([y], source.n_rows) if missing == "drop" else None
     rows, kept = _read(estimator, source, schema, missing, complete)
     return Table(Rows(rows), schema, rows_of(y, kept, "y"), kept)
@@ -146,13 +155,15 @@ def read_table(estimator: Estimator, X: TableLike, schema: Schema, y: VectorLike
 def read_matrix(estimator: Estimator, X: TableLike, schema: Schema) -> Array:
     """New rows to predict for. None can be left out, so "drop" fills their gaps too."""
     missing = "error" if estimator.missing == "error" else "fill"
-    return _read(estimator, InMemory(X), schema, missing, None)[0][:]
+    source = InMemory(X, sparse=_takes_packed(estimator))
+    return _whole(estimator, _read(estimator, source, schema, missing, None)[0])
 
 
 def with_gaps_filled(estimator: Estimator, X: TableLike, schema: Schema) -> TableLike:
     """X in its own container, for another library's model."""
     if (frame := as_frame(X)) is None:
-        return read_matrix(estimator, X, schema)
+        filled: Any = read_matrix(estimator, X, schema)
+        return filled.tocsr() if is_sparse(filled) else filled
     assert schema.means is not None
     columns = []
     for j, (series, category) in enumerate(

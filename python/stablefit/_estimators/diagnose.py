@@ -122,7 +122,7 @@ def _sample_of(
         find_columns([environments], stream._open(ALONE).names, option("environments"))
     table = stream._learn(missing, y, weight, ALONE, environments)
     at, rows, schema = _chosen(len(table.rows.X)), table.rows, table.schema
-    X, labels = rows.X[at], None
+    X, labels = np.asarray(rows.X[at]), None
     if environments is not None:
         j = schema.columns.index(environments)
         own, category = schema.sources == j, schema.categories[j]

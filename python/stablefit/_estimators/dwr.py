@@ -23,6 +23,7 @@ class _DWR(LinearModel):
     _read_target: Callable[..., Array]
     _fit_model: Callable[..., tuple[Array, Any]]
     _default_alpha: float
+    _takes_packed = True
     std_errors_: Array | None
     intercept_std_error_: Any
 

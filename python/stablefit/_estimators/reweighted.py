@@ -176,6 +176,8 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
             inner = deepcopy(get_tags(self.estimator))
             for name in ("estimator_type", "target_tags", "classifier_tags", "regressor_tags"):
                 setattr(tags, name, getattr(inner, name))
+            weigher = Decorrelator() if self.weigher is None else self.weigher
+            tags.input_tags.sparse = inner.input_tags.sparse and get_tags(weigher).input_tags.sparse
         return tags
 
 

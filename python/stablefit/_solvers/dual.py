@@ -42,11 +42,13 @@ class Terms:
         """`factors` are two vectors, if most pair weights are (aⱼbₖ + bⱼaₖ) / 2 and not 1."""
         self.factors = np.ones((2, len(pair_weights))) if factors is None else factors
         self.pair_weights, self.mean_weights = pair_weights, mean_weights
+        self.correlation = correlation
         self.size = len(pair_weights) + 1
         weights = np.zeros((self.size, self.size))
         weights[0] = [1, *mean_weights]
         weights[1:, 1:] = 2 * np.triu(pair_weights, 1)
         self._index = np.flatnonzero(weights)
+        self.columns = np.divmod(self._index, self.size)  # each term's two positions in u
         self.scale = np.sqrt(weights.ravel()[self._index])
         self.means = self.read(np.pad(correlation, (1, 0)))  # (0, E[f])
 
@@ -62,10 +64,10 @@ class Terms:
 
     def form(self, x: Array) -> Array:
         """The matrix A with s = uᵀAu."""
-        half = np.zeros((self.size, self.size))
-        half.ravel()[self._index] = self.scale * x / 2
-        half[0, 0] += (1 - dot(self.means, x)) / 2
-        return half + half.T
+        form, (j, k) = np.zeros((self.size, self.size)), self.columns
+        form[j, k] = form[k, j] = self.scale * x / 2
+        form[0, 0] = x[0] + 1 - dot(self.means, x)
+        return form
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Dual:
     low: float
     high: float
     device: Any = None  # a CUDA device for the passes
+    usual: Array | None = None  # if some features are rare levels: their values outside, and 0
 
     @cached_property
     def _run_pass(self) -> Callable[[Array, float, float], tuple[Array, float]]:
@@ -88,8 +91,8 @@ class Dual:
             from stablefit._backend.cuda.compose import DevicePass
 
             sample_weight = None if rows.sample_weight is None else rows.sample_weight[:]
-            return DevicePass(self.device, rows.X[:], sample_weight, self.features)
-        if len(rows.X) * self.terms.size > _CACHED_VALUES:
+            return DevicePass(self.device, np.asarray(rows.X[:]), sample_weight, self.features)
+        if rows.is_packed or len(rows.X) * self.terms.size > _CACHED_VALUES:
             return partial(_cpu_pass, rows, self.features)
         return partial(
             _cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.sample_weight), None
@@ -124,20 +127,6 @@ class Dual:
         gradient[0] = excess
         value = dot(x, gradient) + (1 - spread) / 2
         return Point(x, value, gradient, max(spread - excess**2, 0) / max(sums[0], 1e-9) ** 2)
-
-    def diagonal(self) -> Array:
-        """The variance of each term, which is the Hessian's diagonal at the origin."""
-        squares = np.zeros((self.terms.size, self.terms.size))
-        for X, sample_weight in self.rows.blocks():
-            for start in range(0, len(X), 4096):
-                part = slice(start, start + 4096)
-                z = np.square(_native.features(X[part], self.features).clip(-1e4, 1e4))
-                squares += _native.weighted_moments(
-                    z, None if sample_weight is None else sample_weight[part], None
-                )
-        scale = self.terms.scale
-        variance = scale * self.terms.read(squares / squares[0, 0]) - self.terms.means**2
-        return np.maximum(variance, 0.1 * scale**2)
 
 
 def _cpu_pass(

@@ -15,14 +15,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stablefit._data.rows import SAMPLE_ROWS, Rows
-from stablefit._solvers import wide
+from stablefit._solvers import curvature, wide
 from stablefit._solvers.dual import Dual
-from stablefit._solvers.lbfgs import RidgeLBFGS, dot
+from stablefit._solvers.lbfgs import Curvature, RidgeLBFGS, dot
 from stablefit._solvers.weight_function import QuadraticScore, Solution, WeightFunction, settle
 from stablefit._utils.types import Array
 
 _RUNG = math.log(10)
 _ROUGH = 0.01  # the tolerance of a solve that only has to show which way to go
+_LEVEL_ROWS = 300
+_FEWEST_PASSES = 25  # that give L-BFGS a chance
+
+OnPass = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class _OutOfPasses(Exception):
 class _Search:
     solver: RidgeLBFGS | wide.RowNewton
     limits: Limits
-    on_pass: Callable[[float], None]
+    on_pass: OnPass
     slope: float = -0.5  # d log variance / d log λ
     passes: int = 0
     warm: bool = False
@@ -132,17 +136,42 @@ class _Search:
             tol = min(tol, 0.02 * abs(miss) * min(1, math.sqrt(target)))
 
 
+def _sample_suffices(dual: Dual) -> bool:
+    """Whether the sample has enough rows of every level. With a share of q, |c| is about √q."""
+    if dual.usual is None:
+        return True
+    return np.square(dual.usual[dual.usual != 0]).min() * SAMPLE_ROWS >= _LEVEL_ROWS
+
+
 def _rehearses(dual: Dual, sample: Rows) -> bool:
-    return dual.rows.count >= 3 * len(sample.X) >= 24 * len(dual.terms.means)
+    large = dual.rows.count >= 3 * len(sample.X) >= 24 * len(dual.terms.means)
+    return large and _sample_suffices(dual)
 
 
-def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> _Search:
-    origin = dual.origin()
-    ridge = max(1, dot(origin.gradient, origin.gradient))
-    if wide.suits(dual):
-        return _Search(wide.RowNewton(dual, ridge), limits, on_pass)
-    sampled, rehearse = replace(dual, rows=sample), _rehearses(dual, sample)
-    solver = RidgeLBFGS((sampled if rehearse else dual).evaluate, origin, sampled.diagonal(), ridge)
+def _first_ridge(dual: Dual) -> float:
+    return max(1, dot(dual.terms.means, dual.terms.means))
+
+
+def _cold(
+    dual: Dual, sample: Rows, shape: Curvature | None, limits: Limits, on_pass: OnPass
+) -> tuple[_Search, bool]:
+    """Search from uniform weights. Where Newton's method suits, L-BFGS first gets as many passes
+    as that would cost, since how many it needs shows only as it runs."""
+    passes = 0
+    if shape is not None:
+        most = min(limits.max_iter, wide.cost_in_passes(dual))
+        search = _start(dual, sample, shape, replace(limits, max_iter=int(most)), on_pass)
+        if (converged := search.run()) or most == limits.max_iter:
+            return search, converged
+        passes = search.passes
+    search = _Search(wide.RowNewton(dual, _first_ridge(dual)), limits, on_pass, passes=passes)
+    return search, search.run()
+
+
+def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: OnPass) -> _Search:
+    rehearse = _rehearses(dual, sample)
+    first = replace(dual, rows=sample) if rehearse else dual
+    solver = RidgeLBFGS(first.evaluate, dual.origin(), shape, _first_ridge(dual))
     if not rehearse:
         return _Search(solver, limits, on_pass)
     rehearsal = _Search(solver, replace(limits, tol=1e-3), on_pass)
@@ -152,14 +181,12 @@ def _start(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], 
 
 
 def _lead(
-    dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]
+    dual: Dual, sample: Rows, shape: Curvature | None, limits: Limits, on_pass: OnPass
 ) -> tuple[Array, int, bool]:
     """The best x, the number of passes, and whether the search converged."""
     means = dual.terms.means
     if not (limits.min_ess < 1 and dual.low < 1 < dual.high and dot(means, means) > limits.tol**2):
         return np.zeros_like(means), 1, True  # the one pass measured the correlations
-    if dual.rows.count <= SAMPLE_ROWS:
-        dual = replace(dual, rows=sample)
     # A rehearsal is a better start than another floor's solution.
     memory = None if _rehearses(dual, sample) else _WARM.get()
     search, converged = None, False
@@ -168,23 +195,26 @@ def _lead(
         converged = search.run()
     # Short of the floor, where a search ends depends on its route, so the cold route decides.
     if search is None or not search.at_floor:
-        search = _start(dual, sample, limits, on_pass)
-        converged = search.run()
+        search, converged = _cold(dual, sample, shape, limits, on_pass)
     if memory is not None:
         memory[:] = [(dual, search)] if converged and search.at_floor else []
     return search.solver.x, search.passes, converged
 
 
-def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], None]) -> Solution:
+def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: OnPass) -> Solution:
     """Find the weights. `on_pass` is told the ESS at each pass.
 
     Rank 0 alone searches, so that ranks on unlike processors cannot round their way apart.
     """
     rows, dtype = dual.rows, sample.X.dtype
     limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(dtype).eps), 1e-11))
+    few, shape = wide.distinct_rows(dual), None
+    if few is None and wide.cost_in_passes(dual) > _FEWEST_PASSES:
+        shape = curvature.estimate(dual, sample if _sample_suffices(dual) else rows)
+    own = replace(dual, rows=few or (sample if rows.count <= SAMPLE_ROWS else rows))
     if rows.comm.rank == 0:
         try:
-            result = _lead(dual, sample, limits, on_pass)
+            result = _lead(own, sample, shape, limits, on_pass)
         except ValueError as error:
             rows.comm.share(error)
             raise
@@ -195,7 +225,7 @@ def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: Callable[[float], N
         if isinstance(result, ValueError):
             raise result
     x, passes, converged = result
-    precise = bool(dtype == np.float64 or wide.suits(dual))
+    precise = bool(dtype == np.float64 or few or wide.cost_in_passes(dual) < math.inf)
     score = QuadraticScore(dual.features, dual.terms.form(x), precise)
     function = WeightFunction(score, dual.low, dual.high)
     settled = settle(function, rows, function.clipped_scores(rows), limits.spread)

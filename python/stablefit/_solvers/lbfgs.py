@@ -14,6 +14,8 @@ import numpy as np
 
 from stablefit._utils.types import Array
 
+Curvature = Callable[[float], Callable[[Array], Array]]
+
 
 @dataclass(frozen=True)
 class Point:
@@ -33,16 +35,16 @@ def dot(a: Array, b: Array) -> float:
 class RidgeLBFGS:
     """Minimises f(x) + (ridge / 2) · ‖x[1:]‖², starting where the last solve ended.
 
-    `diagonal` approximates the diagonal of f's Hessian.
+    `curvature(ridge)` multiplies by an approximation of the inverse Hessian.
     """
 
     def __init__(
-        self, evaluate: Callable[[Array], Point], start: Point, diagonal: Array, ridge: float
+        self, evaluate: Callable[[Array], Point], start: Point, curvature: Curvature, ridge: float
     ) -> None:
         self.ridge = ridge
         self._evaluate, self._point = evaluate, start
-        self._diagonal = diagonal
-        memory = int(np.clip(4_000_000 // len(diagonal), 5, 80))
+        self._curvature = curvature
+        memory = int(np.clip(4_000_000 // len(start.x), 5, 80))
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     @property
@@ -66,10 +68,10 @@ class RidgeLBFGS:
         for _ in range(len(self._pairs)):
             step, change, _ = self._pairs.popleft()
             self._remember(step, change + (ridge - self.ridge) * _penalised(step))
-        self.ridge = ridge
+        self.ridge, inverse = ridge, self._curvature(ridge)
         gradient, stepped = self._gradient(self._point), False
         while True:
-            direction = self._direction(gradient)
+            direction = self._direction(gradient, inverse)
             slope = dot(gradient, direction)
             if -slope <= (tol if stepped else 1e-3 * tol) ** 2:
                 return
@@ -88,18 +90,16 @@ class RidgeLBFGS:
         if curvature > 1e-12 * dot(step, step):
             self._pairs.append((step, change, curvature))
 
-    def _direction(self, gradient: Array) -> Array:
+    def _direction(self, gradient: Array, inverse: Callable[[Array], Array]) -> Array:
         """The two-loop recursion."""
-        inverse = 1 / (self._diagonal + self.ridge)
-        inverse[0] = 1 / self._diagonal[0]
         direction, shares = -gradient, []
         for step, change, curvature in reversed(self._pairs):
             shares.append(dot(step, direction) / curvature)
             direction -= shares[-1] * change
-        direction *= inverse
+        direction = inverse(direction)
         if self._pairs:
             _, change, curvature = self._pairs[-1]
-            direction *= curvature / dot(change, inverse * change)
+            direction *= curvature / dot(change, inverse(change))
         for step, change, curvature in self._pairs:
             direction += (shares.pop() - dot(change, direction) / curvature) * step
         return direction

@@ -1,11 +1,13 @@
 """Weighted linear models, with an elastic-net penalty on the standardised coefficients."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
 from stablefit._backend import _native
+from stablefit._backend.packed import Packed, side_by_side
 from stablefit._data.features import AffineMap, rough_maps, standardise
 from stablefit._data.rows import Rows
 from stablefit._utils.types import Array
@@ -23,7 +25,7 @@ def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Ar
     sums, step = np.zeros((len(shift) + 1,) * 2), max(4096, _BLOCK_VALUES // len(shift))
     for start in range(0, len(y), step):
         part = slice(start, start + step)
-        block = np.hstack([rows.X[part], targets[part]], dtype=np.float64)
+        block = side_by_side(rows.X[part], targets[part].astype(np.float64))
         sums += _native.weighted_moments(
             block, None if rows.sample_weight is None else rows.sample_weight[part], rough
         )
@@ -119,12 +121,22 @@ def least_squares(
     return coef, float(mean[-1] - coef @ mean[:-1])
 
 
+def _scaled(X: Array | Packed, scaler: AffineMap) -> tuple[Any, AffineMap]:
+    """X for scikit-learn, and the map that made it. Sparse columns are not centred."""
+    if not isinstance(X, Packed):
+        return _native.features(X, scaler), scaler
+    at, centred = X.positions, np.isin(np.arange(X.shape[1]), X.positions)
+    dense = (X.dense - scaler.shift[at]) * scaler.scale[at] + scaler.offset[at]
+    table = Packed(dense, at, X.rest.multiply(scaler.scale).tocsr()).tocsr()
+    return table, AffineMap(scaler.shift * centred, scaler.scale, scaler.offset * centred)
+
+
 def logistic(
     rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
 ) -> tuple[Array, Array]:
     """Minimise the mean log loss + the penalty. Two classes get one row of coefficients."""
     precise = Rows(rows.X.astype(np.float64, copy=False), rows.sample_weight)
-    scaler = scaler_of(precise, names)
+    table, scaler = _scaled(precise.X, scaler_of(precise, names))
     weights = None if rows.sample_weight is None else rows.sample_weight / rows.sample_weight.mean()
     sparse = alpha * l1_ratio > 0
     strength = {"C": 1 / (alpha * len(y)) if alpha > 0 else np.inf}
@@ -137,6 +149,6 @@ def logistic(
         tol=1e-5 if sparse else 1e-8,
         max_iter=10_000,
         random_state=0,
-    ).fit(_native.features(precise.X, scaler), y, sample_weight=weights)
+    ).fit(table, y, sample_weight=weights)
     coef = model.coef_ * scaler.scale
     return coef, model.intercept_ + model.coef_ @ scaler.offset - coef @ scaler.shift

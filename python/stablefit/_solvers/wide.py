@@ -14,19 +14,55 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq
 
 from stablefit._backend import _native
+from stablefit._backend.packed import one_above_another
+from stablefit._data.disk import walk
+from stablefit._data.rows import Rows
 from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.lbfgs import dot
 from stablefit._utils.types import Array
 
 _MAX_ROWS = 4096
 _MAX_CORRECTION_COST = 1e11
+_MOST_DISTINCT, _MOST_DISTINCT_FEATURES = 1500, 256
 
 
-def suits(dual: Dual) -> bool:
-    n_rows = dual.rows.count
-    if n_rows > _MAX_ROWS or len(dual.terms.means) <= n_rows * (0.5 if n_rows <= 1024 else 2):
-        return False
-    return int(np.count_nonzero(dual.terms.exceptions())) * n_rows**2 <= _MAX_CORRECTION_COST
+def cost_in_passes(dual: Dual) -> float:
+    """A whole search by Newton's method, in steps of L-BFGS. Infinite where it does not suit."""
+    n, terms = dual.rows.count, dual.terms
+    if n > _MAX_ROWS or len(terms.means) <= n * (0.5 if n <= 1024 else 2):
+        return math.inf
+    corrections = int(np.count_nonzero(terms.exceptions())) * n**2
+    if corrections > _MAX_CORRECTION_COST:
+        return math.inf
+    step = 2 * n * terms.size**2 + 3000 * len(terms.means) + 1e7  # in flops, Python's share too
+    return (4 * n**3 + 6 * n**2 * terms.size + corrections) / step
+
+
+def distinct_rows(dual: Dual) -> Rows | None:
+    """All ranks' rows with repeats merged, if there are rare levels and that leaves few.
+
+    Rows that pair two rare levels end at the bound, and L-BFGS needs hundreds of passes to find out
+    which they are.
+    """
+    rows, size = dual.rows, dual.terms.size
+    if dual.usual is None or rows.count <= _MAX_ROWS or size > _MOST_DISTINCT_FEATURES:
+        return None
+    form = np.zeros((size, size))
+    form[0] = form[:, 0] = np.random.default_rng(0).standard_normal(size)
+
+    def merged(parts: list[Rows]) -> Rows:
+        X = one_above_another([part.X for part in parts])
+        keys = _native.row_scores(X.astype(np.float64), dual.features, form)
+        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+        return Rows(X[first], np.bincount(index, np.concatenate([p.sample_weight for p in parts])))
+
+    found: list[Rows] = []
+    for X, weights in walk(rows.X, rows.sample_weight, step=1 << 14):
+        found = [merged([*found, Rows(X, np.ones(len(X)) if weights is None else weights)])]
+        if len(found[0].X) > _MOST_DISTINCT:
+            break
+    pooled = merged([part for rank in rows.comm.gather(found) for part in rank])
+    return pooled if len(pooled.X) <= _MOST_DISTINCT else None
 
 
 def _row_kernel(z: Array, terms: Terms) -> Array:
@@ -48,7 +84,7 @@ class RowNewton:
         share = (np.ones(len(X)) if sample_weight is None else sample_weight) / dual.rows.total
         kept = share > 1e-100
         self._dual, self._share = dual, share[kept]
-        self._z = _native.features(X[kept].astype(np.float64), dual.features)
+        self._z = _native.features(np.asarray(X[kept], np.float64), dual.features)
         self._kernel = _row_kernel(self._z, dual.terms)
         self._least_ridge = 1e-11 * float(self._share @ self._kernel.diagonal())
         self._nu, self._a = 1.0, np.zeros_like(self._share)

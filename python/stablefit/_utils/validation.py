@@ -1,5 +1,6 @@
 """Checks of arrays and options, with errors that name the cause."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, cast
@@ -16,6 +17,8 @@ def as_floats(values: ArrayLike, name: str) -> Array:
     """Return an aligned float32 or float64 array, without a copy if `values` is one."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or drop them.")
+    if hasattr(values, "tocsr"):
+        raise ValueError(f"{name} must be a dense array here; got a sparse one. Call toarray().")
     try:
         by_dlpack = hasattr(values, "__dlpack__") and not hasattr(values, "__array__")
         array = np.from_dlpack(cast(Any, values)) if by_dlpack else np.asarray(values)
@@ -43,14 +46,14 @@ def check_finite(
     after_block: Callable[[], None] = lambda: None,
 ) -> None:
     """Raise a ValueError that locates the first NaN or infinity in a vector or matrix."""
-    step = max(1, (1 << 18) * len(X) // max(X.size, 1))
+    step = max(1, (1 << 18) // max(math.prod(X.shape[1:]), 1))
     for start in range(0, len(X), step):
-        finite = np.isfinite(X[start : start + step])
+        finite = np.isfinite(block := np.asarray(X[start : start + step]))
         after_block()
         if finite.all():
             continue
         row, *rest = (int(index) for index in np.argwhere(~finite)[0])
-        kind = "NaN" if np.isnan(X[(start + row, *rest)]) else "infinity"
+        kind = "NaN" if np.isnan(block[(row, *rest)]) else "infinity"
         column = f"column {names[rest[0]] if names else rest[0]!r}, " if rest else ""
         raise ValueError(f"{name} contains {kind} in {column}row {start + row}.")
 

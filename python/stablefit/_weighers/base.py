@@ -205,8 +205,11 @@ class Weigher(TableEstimator, ABC):
     def _new_rows(self, table: Table) -> Rows:
         return table.rows
 
+    def _usable(self, table: Table) -> Table:
+        return table if self._takes_packed else replace(table, rows=table.rows.unpacked())
+
     def _fit_table(self, table: Table) -> Self:
-        limits = self._check_options()
+        limits, table = self._check_options(), self._usable(table)
         stats = ColumnStats(*self._learn_rows(table))
         solution, report = self._solve(table, stats, limits)
         self._report: Report = report
@@ -231,7 +234,7 @@ class Weigher(TableEstimator, ABC):
                 "The weigher had fewer than two rows for each pair of features, so its weights "
                 "carry over poorly to new rows. Fit a weigher on those rows instead."
             )
-        scores = self._function.clipped_scores(self._new_rows(table))
+        scores = self._function.clipped_scores(self._new_rows(self._usable(table)))
         return table.spread(self._function.finish(scores, self._report.max_weight))
 
     def __sklearn_tags__(self) -> Tags:

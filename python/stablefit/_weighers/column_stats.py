@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from stablefit._backend import _native
+from stablefit._backend.packed import one_above_another
 from stablefit._data.disk import walk
-from stablefit._data.features import rough_maps, standardise
+from stablefit._data.features import FeatureMap, rough_maps, standardise
 from stablefit._data.rows import Rows
 from stablefit._data.schema import Schema
 from stablefit._solvers.weight_function import Solution
@@ -15,22 +17,51 @@ from stablefit._weighers.report import Report
 
 # Parting features this alike would spend the whole ESS on shrinking their variance.
 _NOT_SEPARABLE = 0.9999
+_RARE = 1 / 3  # deviations from the mean, which a level with a share of 10% gives
 
 
 class ColumnStats:
     def __init__(self, rows: Rows, schema: Schema) -> None:
         self.rows, self.schema, self.sample = rows, schema, rows.sample()
+        self._measure(self.sample)
+        if (missed := self.varies & (self.ranks.knots[:, 0] == self.ranks.knots[:, -1])).any():
+            self._measure(self._sample_with(missed))
+
+    def _measure(self, landmarks: Rows) -> None:
+        """`landmarks` are the rows that knots are taken from."""
+        self.landmarks, rows = landmarks, self.rows
         # Rank 0's, since the knots' levels come from a cosine that processors round differently.
-        self.rough, self.ranks = rows.comm.share(rough_maps(self.sample))
+        self.rough, self.ranks = rows.comm.share(rough_maps(landmarks))
         self.rough_mean, factor, self.correlation = standardise(
-            rows.moments(self.rough), schema.names
+            rows.moments(self.rough), self.schema.names
         )
         self.standard = self.rough.standardised(self.rough_mean, factor)
         self.varies = factor > 0
 
+    def _sample_with(self, missed: Array) -> Rows:
+        """The sample, and a row with the rare value that it lacks in each of these columns.
+
+        If a column is c but for a rare c + v, then v = E[(x − c)²] / E[x − c].
+        """
+        mean = self.rough_mean[missed] / self.rough.scale[missed]
+        square = mean**2 + self.standard.scale[missed] ** -2
+        size = square / np.maximum(np.abs(mean), np.sqrt(square / self.rows.count))
+        row: Any = np.array(self.sample.X[:1])
+        row[0, missed] += np.copysign(size, mean)
+        return Rows(one_above_another([self.sample.X, row]))
+
     @property
     def means(self) -> Array:
         return self.rough.shift + self.rough_mean / self.rough.scale
+
+    def outside_rare_levels(self, features: FeatureMap) -> Array | None:
+        """If a column nearly always has its least or its greatest value: its standardised features
+        there, with 0 for the other columns. None if there is no such column."""
+        median, knots = self.rough.shift, self.ranks.knots
+        at_end = (median == knots[:, 0]) | (median == knots[:, -1])
+        values = _native.features(median[None].astype(np.float64), features)[0]
+        values *= at_end.repeat(len(values) // len(median)) & (np.abs(values) < _RARE)
+        return values if values.any() else None
 
     def target(self, pairs: Array, likeness: Array | None = None) -> Array:
         """Note the pairs to part, and return their weights without those that cannot be."""

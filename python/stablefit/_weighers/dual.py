@@ -8,7 +8,13 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from stablefit._backend import cuda
-from stablefit._data.features import FeatureMap, FourierMap, mean_weights, standardise
+from stablefit._data.features import (
+    FeatureMap,
+    FourierMap,
+    mean_weights,
+    past_outliers,
+    standardise,
+)
 from stablefit._data.schema import MAX_COLUMNS
 from stablefit._data.table import Table
 from stablefit._solvers.dual import Dual, Terms
@@ -28,6 +34,7 @@ _RFF_RIDGE = 0.03
 
 class DualWeigher(Weigher):
     device: Device
+    _takes_packed = True
 
     @abstractmethod
     def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
@@ -44,7 +51,8 @@ class DualWeigher(Weigher):
         self, stats: ColumnStats, features: FeatureMap, terms: Terms, limits: Limits
     ) -> Solution:
         rows, name = stats.rows, type(self).__name__
-        dual = Dual(rows, features, terms, limits.low, limits.high, cuda.resolve(self.device))
+        device, usual = cuda.resolve(self.device), stats.outside_rare_levels(features)
+        dual = Dual(rows, features, terms, limits.low, limits.high, device, usual)
         verbose = self.verbose if rows.comm.rank == 0 else False
         with progress_bar(verbose, desc=name, unit=" passes") as bar:
 
@@ -94,7 +102,8 @@ class MappedWeigher(DualWeigher):
             rough = stats.ranks
             if self.features == "rff":
                 rng = check_random_state(self.random_state)
-                rough = rows.comm.share(FourierMap.draw(stats.standard, count, rng))
+                inner = past_outliers(stats.standard, stats.sample)
+                rough = rows.comm.share(FourierMap.draw(inner, count, rng))
             mean, factor, correlation = standardise(
                 rows.moments(rough), np.repeat(names, count).tolist()
             )

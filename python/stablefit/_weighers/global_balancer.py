@@ -60,7 +60,7 @@ class GlobalBalancer(DualWeigher):
         self.missing = missing
 
     def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
-        halves, sources = halves_map(stats.sample), table.schema.sources
+        halves, sources = halves_map(stats.landmarks), table.schema.sources
         share, factor, correlation = standardise(stats.rows.moments(halves), table.schema.names)
         # The difference of means is C_jk / v_j, and the solver's term is C_jk / √(v_j v_k).
         variance = np.where(factor > 0, share * (1 - share), 1)

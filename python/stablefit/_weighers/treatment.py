@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stablefit._backend.packed import side_by_side
 from stablefit._data.disk import Lazy, walk
 from stablefit._data.rows import Rows
 from stablefit._utils.types import Array
@@ -58,5 +59,5 @@ def with_treatment(rows: Rows, dose: Array, classes: Array | None) -> Rows:
 
 def _beside(classes: Array | None, dose: Array, X: Array) -> Array:
     if classes is None:
-        return np.hstack([dose[:, None], X])
-    return np.hstack([dose[:, None] == np.arange(int(len(classes) == 2), len(classes)), X])
+        return side_by_side(dose[:, None], X)
+    return side_by_side(dose[:, None] == np.arange(int(len(classes) == 2), len(classes)), X)

@@ -1,4 +1,4 @@
-"""Draws the README's figures: python examples/readme_figures.py docs"""
+"""Draws the figures of docs/dwr.md: python examples/dwr_figures.py docs"""
 
 import sys
 from pathlib import Path
