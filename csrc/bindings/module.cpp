@@ -4,6 +4,7 @@
 #include "core/dispatch.hpp"
 #include "core/parallel.hpp"
 #include "cpu/batch.hpp"
+#include "cpu/components.hpp"
 #include "cpu/decorrelation.hpp"
 #include "cpu/passes.hpp"
 
@@ -135,6 +136,22 @@ void bind_mixture(py::module_& module) {
         return py::make_tuple(moments.array, sum);
       },
       "x"_a.noconvert(), "w"_a, "forms"_a);
+
+  module.def(
+      "components",
+      [](const Dense<double>& array, Index lead) {
+        require(array.ndim() == 3 && 0 < lead && lead <= array.shape(1), "parts",
+                "has the wrong shape");
+        const Index count = array.shape(0), size = array.shape(1), rest = size - lead;
+        const double* parts = dense_data(array, {count, size, size}, "parts");
+        const Output<double> residuals({count, size, rest}), forms({count, size, size});
+        for (Index k = 0; k < count; ++k) {
+          fit_component(parts + k * size * size, size, lead, residuals.data + k * size * rest,
+                        forms.data + k * size * size);
+        }
+        return py::make_tuple(residuals.array, forms.array);
+      },
+      "parts"_a, "lead"_a);
 }
 
 py::tuple as_tuple(const Descent& result) {

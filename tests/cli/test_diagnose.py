@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,17 @@ def table(tmp_path, monkeypatch):
     frame = X.assign(**{"<echo>": echo(y)}, pay=y, id=range(1000))
     frame.to_csv("t.csv", index=False, sep=";", decimal=",")
     return frame
+
+
+def test_json_keeps_every_field_of_version_1(table, capsys):
+    saved = json.loads((Path(__file__).parents[1] / "samples/diagnosis-1.json").read_text())
+    main(["diagnose", "t.csv", "--target", "pay", "--json"])
+    content = json.loads(capsys.readouterr().out)
+    assert (content["format"], content["version"]) == (saved["format"], saved["version"])
+    for old, new in [(saved, content), (saved["columns"]["<echo>"], content["columns"]["<echo>"])]:
+        assert {k: type(v) for k, v in old.items()}.items() <= {
+            k: type(v) for k, v in new.items()
+        }.items()
 
 
 def test_text_json_and_html_agree_with_python(table, capsys, tmp_path):

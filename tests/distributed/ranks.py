@@ -25,6 +25,7 @@ def fits():
     X, base = correlated(100_000, 4), uneven_weights(100_000)
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"]).assign(site=np.where(X[:, 2] > 0, "p", "q"))
     frame.loc[50_000:60_000, "site"] = "late"
+    coded = frame[:40_000].assign(site=pd.Categorical((X[:40_000, 2].clip(-2, 2) * 20).round()))
     arms = np.digitize(X[:, 0] + 3 * np.sin(np.arange(len(X))), [-1, 1])
     rff = sf.Decorrelator(features="rff", n_frequencies=2, random_state=0, **TIGHT)
     return {
@@ -34,6 +35,8 @@ def fits():
         "frame": (sf.Decorrelator(**TIGHT), frame, None, base),
         "wide": (sf.Decorrelator(**TIGHT), correlated(200, 40), None, None),
         "halves": (sf.GlobalBalancer(**TIGHT), X, None, base),
+        "codes": (sf.Decorrelator(**TIGHT), coded, None, base[:40_000]),
+        "rare": (sf.Decorrelator(**TIGHT), np.hstack([X[:9000, :1], X[:9000] > 3.3]), None, None),
         "srdo": (sf.SRDO(), X[:3000], None, None),
         "balancer": (sf.ConfounderBalancer(**TIGHT), X, arms, None),
     }

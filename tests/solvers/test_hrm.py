@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from stablefit._backend import _native
 from stablefit._data.rows import Rows
 from stablefit._solvers import robust
 from stablefit._solvers.hrm import mixture
@@ -37,7 +38,21 @@ def test_gates_match_the_rows(n_targets):
     assert gates.scores(used) == pytest.approx(slow_scores(used, n_targets))
     for toggles, adding in [([4, 6], True), ([3, 5], False)]:
         expected = [np.dot(slow_scores(used ^ {j}, n_targets), [1, 20]) for j in toggles]
-        assert gates._after_toggling(used, toggles, adding) == pytest.approx(expected)
+        assert gates._after_toggling(gates._fit(used)[0], toggles, adding)[0] == pytest.approx(
+            expected
+        )
+
+
+@pytest.mark.parametrize("lead", [2, 4])
+def test_components_are_regressions_with_normal_noise(lead):
+    residuals, forms = _native.components(PARTS, lead)
+    for k in range(3):
+        u = np.column_stack([np.ones(300), TABLE])[k == CODES]
+        left = u[:, lead:] - u[:, :lead] @ np.linalg.lstsq(u[:, :lead], u[:, lead:])[0]
+        deviations = np.sqrt(np.mean(left**2, axis=0) + 1e-3)
+        density = (norm.logpdf(left, 0, deviations) - norm.logpdf(0)).sum(axis=1)
+        assert_close(u @ residuals[k], left / deviations, 1e-7)
+        assert_close(((u @ forms[k]) * u).sum(axis=1), density + np.log(len(u) / 300), 1e-7)
 
 
 def test_em_finds_the_noise_levels_and_their_evidence():
@@ -56,7 +71,10 @@ def test_em_finds_the_noise_levels_and_their_evidence():
 
 @pytest.mark.parametrize(
     ("objective", "size"),
-    [(robust.irm_objective, 6), (robust.sal_objective, 5)],
+    [
+        (robust.irm_objective, 6),
+        (lambda x, parts, alpha: robust.Adversary(parts, alpha, 0.1)(x), 5),
+    ],
     ids=["IRM", "SAL"],
 )
 def test_gradients_match_finite_differences(objective, size):

@@ -44,7 +44,7 @@ class Rows:
     def count(self) -> int:
         return sum(count for count, _ in self._shards)
 
-    @property
+    @cached_property
     def total(self) -> float:
         return sum(total for _, total in self._shards)
 

@@ -103,6 +103,7 @@ class CRLRClassifier(LinearClassifier):
         matrix, sample_weight = rows.X, rows.sample_weight
         lean, weights, change, rounds = np.ones(len(matrix)), np.zeros(len(matrix)), np.inf, 0
         halves = _native.features(matrix, halves_map(rows.sample())).round()  # split once for all
+        halves = halves.astype(np.float32) if self.tol >= 1e-5 else halves
         leaning = ColumnStats(Rows(halves, sample_weight), schema)
         while change > _SETTLED and rounds < _MOST_ROUNDS:
             leaning.rows = Rows(halves, sample_weight).weighted(lean).in_memory()

@@ -12,6 +12,7 @@ holds the other parts. That has low rank, and Woodbury's identity inverts it.
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
@@ -24,6 +25,13 @@ from stablefit._solvers.lbfgs import Curvature
 from stablefit._utils.types import Array
 
 _LEAST_SHARE = 1e-4  # of a term's variance that is taken to be its own
+
+
+class Move(NamedTuple):
+    """What rank 0 sends the others for `Dual.hessian_change`."""
+
+    old: Array | None
+    new: Array
 
 
 def estimate(dual: Dual, rows: Rows) -> Curvature:
@@ -64,3 +72,18 @@ def _with_levels(terms: Terms, usual: Array, squares: Array, variances: Array) -
         return lambda gradient: inverse * gradient - back @ (core @ (V @ gradient))
 
     return at
+
+
+class Exact:
+    """The true Hessian, for few terms. Rows that pair two rare levels end at a bound, where they
+    add no curvature, and L-BFGS needs hundreds of passes to find out which they are."""
+
+    def __init__(self, dual: Dual) -> None:
+        self._dual, self._hessian = dual, np.zeros(())
+        self._x: Array | None = None
+
+    def __call__(self, x: Array, ridge: float) -> Callable[[Array], Array]:
+        change = self._dual.hessian_change(*self._dual.rows.comm.share(Move(self._x, x)))
+        self._x, self._hessian = x, self._hessian + change
+        ridges = np.r_[1e-9, np.full(len(x) - 1, ridge)]
+        return partial(lu_solve, lu_factor(self._hessian + np.diag(ridges)))

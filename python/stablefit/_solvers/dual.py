@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from stablefit._backend import _native
+from stablefit._data.disk import walk
 from stablefit._data.features import FeatureMap
 from stablefit._data.rows import Rows
 from stablefit._solvers.lbfgs import Point, dot
@@ -111,6 +112,23 @@ class Dual:
         """One pass on every rank: the sums of w, of w f and of (w − 1)²."""
         moments, squares = self._run_pass(self.terms.form(x), self.low, self.high)
         return self.rows.comm.sum(np.append(self.terms.read(moments), squares))
+
+    def hessian_change(self, old: Array | None, new: Array) -> Array:
+        """On every rank: D's Hessian at `new` less that at `old`. That takes only the rows
+        that have crossed a bound."""
+        (j, k), terms = self.terms.columns, self.terms
+        total = np.zeros((len(j), len(j)))
+        forms = [terms.form(x) for x in (new, old) if x is not None]
+        for X, weights in walk(self.rows.X, self.rows.sample_weight, step=1 << 13):
+            scores = np.array([_native.row_scores(X, self.features, form) for form in forms])
+            free = (self.low < scores) & (scores < self.high)
+            mass = (free[0] * 1.0 - free[1:].sum(0)) * (1 if weights is None else weights)
+            if len(at := np.flatnonzero(mass)):
+                z = _native.features(np.asarray(X[at], np.float64), self.features)
+                u = np.vstack([np.ones(len(at)), z.T])
+                f = u[j] * u[k] * terms.scale[:, None] - terms.means[:, None]
+                total += (f * mass[at]) @ f.T
+        return self.rows.comm.sum(total) / self.rows.total
 
     def evaluate(self, x: Array) -> Point:
         """For rank 0, while the others wait for each x and answer with `sums`."""

@@ -24,6 +24,7 @@ from stablefit._utils.types import Array
 _RUNG = math.log(10)
 _ROUGH = 0.01  # the tolerance of a solve that only has to show which way to go
 _LEVEL_ROWS = 300
+_MOST_EXACT_TERMS = 1024
 _FEWEST_PASSES = 25  # that give L-BFGS a chance
 
 OnPass = Callable[[float], None]
@@ -172,12 +173,15 @@ def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: 
     rehearse = _rehearses(dual, sample)
     first = replace(dual, rows=sample) if rehearse else dual
     solver = RidgeLBFGS(first.evaluate, dual.origin(), shape, _first_ridge(dual))
-    if not rehearse:
-        return _Search(solver, limits, on_pass)
-    rehearsal = _Search(solver, replace(limits, tol=1e-3), on_pass)
-    rehearsal.run()
-    solver.switch(dual.evaluate)
-    return _Search(solver, limits, on_pass, rehearsal.slope, passes=1)
+    search = _Search(solver, limits, on_pass)
+    if rehearse:
+        rehearsal = _Search(solver, replace(limits, tol=1e-3), on_pass)
+        rehearsal.run()
+        solver.switch(dual.evaluate)
+        search.slope, search.passes = rehearsal.slope, 1
+    if dual.usual is not None and len(dual.terms.means) <= _MOST_EXACT_TERMS:
+        solver.exact = curvature.Exact(dual)
+    return search
 
 
 def _lead(
@@ -208,10 +212,10 @@ def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: OnPass) -> Solution
     """
     rows, dtype = dual.rows, sample.X.dtype
     limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(dtype).eps), 1e-11))
-    few, shape = wide.distinct_rows(dual), None
-    if few is None and wide.cost_in_passes(dual) > _FEWEST_PASSES:
+    newton, shape = wide.cost_in_passes(dual), None
+    if newton > _FEWEST_PASSES:
         shape = curvature.estimate(dual, sample if _sample_suffices(dual) else rows)
-    own = replace(dual, rows=few or (sample if rows.count <= SAMPLE_ROWS else rows))
+    own = replace(dual, rows=sample) if rows.count <= SAMPLE_ROWS else dual
     if rows.comm.rank == 0:
         try:
             result = _lead(own, sample, shape, limits, on_pass)
@@ -220,12 +224,12 @@ def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: OnPass) -> Solution
             raise
         rows.comm.share(result)
     else:
-        while isinstance(result := rows.comm.share(), np.ndarray):
-            dual.sums(result)
+        while isinstance(result := rows.comm.share(), np.ndarray | curvature.Move):
+            dual.sums(result) if isinstance(result, np.ndarray) else dual.hessian_change(*result)
         if isinstance(result, ValueError):
             raise result
     x, passes, converged = result
-    precise = bool(dtype == np.float64 or few or wide.cost_in_passes(dual) < math.inf)
+    precise = bool(dtype == np.float64 or newton < math.inf)
     score = QuadraticScore(dual.features, dual.terms.form(x), precise)
     function = WeightFunction(score, dual.low, dual.high)
     settled = settle(function, rows, function.clipped_scores(rows), limits.spread)

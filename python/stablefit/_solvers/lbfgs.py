@@ -14,6 +14,8 @@ import numpy as np
 
 from stablefit._utils.types import Array
 
+_PATIENCE = 40  # steps
+
 Curvature = Callable[[float], Callable[[Array], Array]]
 
 
@@ -35,15 +37,19 @@ def dot(a: Array, b: Array) -> float:
 class RidgeLBFGS:
     """Minimises f(x) + (ridge / 2) · ‖x[1:]‖², starting where the last solve ended.
 
-    `curvature(ridge)` multiplies by an approximation of the inverse Hessian.
+    `curvature(ridge)` multiplies by an approximation of the inverse Hessian. If `exact` is
+    set to a function of x and the ridge that gives the true one, a search that drags on changes to
+    Newton's method.
     """
+
+    exact: Callable[[Array, float], Callable[[Array], Array]] | None = None
 
     def __init__(
         self, evaluate: Callable[[Array], Point], start: Point, curvature: Curvature, ridge: float
     ) -> None:
         self.ridge = ridge
         self._evaluate, self._point = evaluate, start
-        self._curvature = curvature
+        self._curvature, self._steps = curvature, 0
         memory = int(np.clip(4_000_000 // len(start.x), 5, 80))
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
@@ -71,6 +77,10 @@ class RidgeLBFGS:
         self.ridge, inverse = ridge, self._curvature(ridge)
         gradient, stepped = self._gradient(self._point), False
         while True:
+            self._steps += self.exact is not None
+            if self.exact and self._steps > _PATIENCE:
+                self._pairs.clear()
+                inverse = self.exact(self.x, ridge)
             direction = self._direction(gradient, inverse)
             slope = dot(gradient, direction)
             if -slope <= (tol if stepped else 1e-3 * tol) ** 2:

@@ -34,7 +34,7 @@ def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Ar
 
 
 def scaler_of(rows: Rows, names: Sequence[str]) -> AffineMap:
-    rough = rough_maps(rows.sample())[0]
+    rough = rough_maps(rows.sample(1024))[0]
     return rough.standardised(*standardise(rows.moments(rough), names)[:2])
 
 

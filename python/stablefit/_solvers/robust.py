@@ -4,19 +4,22 @@
 solver returns the intercept and the coefficients, in that order.
 """
 
+from typing import Any
+
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq, minimize
-from scipy.special import logsumexp, softmax
 
 from stablefit._utils.types import Array
 
 _RIDGE = 1e-10
+_SETTLED = 1e-10  # the relative fall in a step at which SAL stops
 
 
 def _unpack(moments: Array) -> tuple[Array, Array, Array]:
     """E[xxᵀ], E[xy] and E[y²], with x = (1, X), for one matrix or a stack."""
     x = np.delete(np.arange(moments.shape[-1]), 1)
-    return moments[..., x[:, None], x], moments[..., x, 1], moments[..., 1, 1]
+    return np.ascontiguousarray(moments[..., x[:, None], x]), moments[..., x, 1], moments[..., 1, 1]
 
 
 def _each(parts: Array) -> tuple[Array, Array, Array]:
@@ -64,54 +67,65 @@ def wasserstein(parts: Array, radius: float) -> Array:
     return np.r_[0, vectors @ (projected / (values + np.exp(at)))]
 
 
-def sal_inner(parts: Array, ease: Array) -> tuple[Array, float, Array]:
-    """Minimise the adversarial loss MSE / (1 − Σ easeⱼ βⱼ²), by Dinkelbach's iteration.
+class Adversary:
+    """SAL's objective. Each call starts its inner problem from the last one's answer."""
 
-    Returns the coefficients, that loss, and the matrix of the last ridge regression.
-    """
-    gram, cross, square = _unpack(parts.sum(axis=0))
-    ease, loss = np.r_[0, ease], float(square)
-    for _ in range(100):
-        system = gram + np.diag(loss * ease + _RIDGE)
-        coef = np.linalg.solve(system, cross)
-        error = max(square - 2 * coef @ cross + coef @ gram @ coef, 0)
-        previous, loss = loss, error / max(1 - ease @ coef**2, 1e-300)
-        if previous - loss <= 1e-13 * previous:
-            break
-    return coef, loss, system
+    def __init__(self, parts: Array, alpha: float, softness: float) -> None:
+        self._pooled, self._each = _unpack(parts.sum(axis=0)), _each(parts)
+        self._alpha, self._softness, self._coef = alpha, softness, np.zeros(parts.shape[1] - 1)
 
+    def inner(self, ease: Array) -> tuple[Array, float, Any]:
+        """Minimise the adversarial loss MSE / (1 − Σ easeⱼ βⱼ²), by Dinkelbach's iteration.
 
-def sal_objective(
-    log_ease: Array, parts: Array, alpha: float, softness: float = 0.1
-) -> tuple[float, Array]:
-    """Σ Lₑ + α (max Lₑ − min Lₑ) at the inner solution, and its gradient through that solution.
+        Returns the coefficients, that loss, and the factor of the last ridge regression's matrix.
+        """
+        (gram, cross, square), ease, coef = self._pooled, np.r_[0, ease], self._coef
 
-    The maximum and the minimum are soft, within about `softness`, so that the descent does not
-    stall on their corners.
-    """
-    ease = np.exp(log_ease)
-    coef, loss, system = sal_inner(parts, ease)
-    gram, cross, square = _each(parts)
-    losses = (gram @ coef - 2 * cross) @ coef + square
-    scaled = losses / softness
-    value = losses.sum() + alpha * softness * (logsumexp(scaled) + logsumexp(-scaled))
-    shares = 1 + alpha * (softmax(scaled) - softmax(-scaled))
-    pull = np.linalg.solve(system, 2 * shares @ (gram @ coef - cross))[1:] * ease * coef[1:]
-    used = ease * coef[1:] ** 2
-    gradient = -loss * (pull + pull.sum() * used / max(1 - used.sum(), 1e-12))
-    return float(value), gradient
+        def loss_of(coef: Array) -> float:
+            error = max(square + coef @ (gram @ coef - 2 * cross), 0)
+            return float(error / spare) if (spare := 1 - ease @ coef**2) > 0 else np.inf
+
+        loss = min(loss_of(coef), float(square))
+        for _ in range(100):
+            system = gram.copy()
+            system.flat[:: len(gram) + 1] += loss * ease + _RIDGE
+            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+            self._coef = cho_solve(factor, cross, check_finite=False)
+            previous, loss = loss, min(loss, loss_of(self._coef))
+            if previous - loss <= 1e-13 * previous:
+                break
+        return self._coef, loss, factor
+
+    def __call__(self, log_ease: Array) -> tuple[float, Array]:
+        """Σ Lₑ + α (max Lₑ − min Lₑ) at the inner solution, and its gradient through that solution.
+
+        The maximum and the minimum are soft, so that the descent does not stall on their corners.
+        """
+        ease, (gram, cross, square) = np.exp(log_ease), self._each
+        coef, loss, factor = self.inner(ease)
+        slopes = gram @ coef - cross
+        losses = (slopes - cross) @ coef + square
+        scaled = np.array([losses, -losses]) / self._softness
+        ends = np.logaddexp.reduce(scaled, axis=1)
+        value = losses.sum() + self._alpha * self._softness * ends.sum()
+        shares = 1 + self._alpha * np.subtract(*np.exp(scaled - ends[:, None]))
+        pull = cho_solve(factor, 2 * shares @ slopes, check_finite=False)[1:] * ease * coef[1:]
+        used = ease * coef[1:] ** 2
+        return float(value), -loss * (pull + pull.sum() * used / max(1 - used.sum(), 1e-12))
 
 
 def sal(parts: Array, gamma: float, alpha: float) -> tuple[Array, Array]:
     """The coefficients, and each column's cost: from 1 to 10⁹, with ease = 1 / (gamma · cost)."""
     most, size = -np.log(gamma), parts.shape[1] - 2
     start = np.full(size, np.clip(np.log(0.1), most - np.log(1e9), most))
-    scale = max(sal_inner(parts, np.zeros(size))[1], 1e-9)  # the loss of least squares
+    scale = max(Adversary(parts, 0, 1).inner(np.zeros(size))[1], 1e-9)  # the loss of least squares
+    adversary = Adversary(parts, alpha, 0.02 * scale)
 
     def objective(log_ease: Array) -> tuple[float, Array]:
-        value, gradient = sal_objective(log_ease, parts, alpha, 0.02 * scale)
+        value, gradient = adversary(log_ease)
         return value / scale, gradient / scale
 
     bounds = [(most - np.log(1e9), most)] * size
-    best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-13).x
-    return sal_inner(parts, np.exp(best))[0], np.exp(most - best)
+    options = {"ftol": _SETTLED, "gtol": 1e-13}
+    best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
+    return adversary.inner(np.exp(best))[0], np.exp(most - best)

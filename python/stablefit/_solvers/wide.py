@@ -14,16 +14,12 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import brentq
 
 from stablefit._backend import _native
-from stablefit._backend.packed import one_above_another
-from stablefit._data.disk import walk
-from stablefit._data.rows import Rows
 from stablefit._solvers.dual import Dual, Terms
 from stablefit._solvers.lbfgs import dot
 from stablefit._utils.types import Array
 
 _MAX_ROWS = 4096
 _MAX_CORRECTION_COST = 1e11
-_MOST_DISTINCT, _MOST_DISTINCT_FEATURES = 1500, 256
 
 
 def cost_in_passes(dual: Dual) -> float:
@@ -36,33 +32,6 @@ def cost_in_passes(dual: Dual) -> float:
         return math.inf
     step = 2 * n * terms.size**2 + 3000 * len(terms.means) + 1e7  # in flops, Python's share too
     return (4 * n**3 + 6 * n**2 * terms.size + corrections) / step
-
-
-def distinct_rows(dual: Dual) -> Rows | None:
-    """All ranks' rows with repeats merged, if there are rare levels and that leaves few.
-
-    Rows that pair two rare levels end at the bound, and L-BFGS needs hundreds of passes to find out
-    which they are.
-    """
-    rows, size = dual.rows, dual.terms.size
-    if dual.usual is None or rows.count <= _MAX_ROWS or size > _MOST_DISTINCT_FEATURES:
-        return None
-    form = np.zeros((size, size))
-    form[0] = form[:, 0] = np.random.default_rng(0).standard_normal(size)
-
-    def merged(parts: list[Rows]) -> Rows:
-        X = one_above_another([part.X for part in parts])
-        keys = _native.row_scores(X.astype(np.float64), dual.features, form)
-        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-        return Rows(X[first], np.bincount(index, np.concatenate([p.sample_weight for p in parts])))
-
-    found: list[Rows] = []
-    for X, weights in walk(rows.X, rows.sample_weight, step=1 << 14):
-        found = [merged([*found, Rows(X, np.ones(len(X)) if weights is None else weights)])]
-        if len(found[0].X) > _MOST_DISTINCT:
-            break
-    pooled = merged([part for rank in rows.comm.gather(found) for part in rank])
-    return pooled if len(pooled.X) <= _MOST_DISTINCT else None
 
 
 def _row_kernel(z: Array, terms: Terms) -> Array:

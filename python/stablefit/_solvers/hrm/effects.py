@@ -53,7 +53,10 @@ _SAME_NOISE, _TILT = 1.2, 0.5
 class Link:
     """How some values, one for each row, follow the target in two environments."""
 
-    def __init__(self, data: Data, values: Array, bars: Bars = BARS) -> None:
+    def __init__(
+        self, data: Data, values: Array, bars: Bars = BARS, odds: Array | None = None
+    ) -> None:
+        """`odds`, on (1, targets, values), are those of a mixture that was fitted already."""
         self.data, self.bars = data, bars
         targets = data.rows.X[:, : data.n_targets]
         self._lead = np.column_stack([np.ones(len(values)), targets])
@@ -61,21 +64,23 @@ class Link:
         scale = math.sqrt(data.rows.mean_and_variance(self._beyond_target(values))[1] + 1e-8)
         self._values = values / scale
         own = _narrow(data, targets, self._values)
-        found = mixture.latent(own, np.eye(len(own.moments)), 2, thorough=True)
+        units = np.r_[np.ones(self._lead.shape[1]), scale]
+        starts = 3 if odds is None else odds * np.outer(units, units)
+        found = mixture.latent(own, np.eye(len(units)), 2, starts)
         assert found.odds is not None
         self.evidence, self.gain = found.evidence, found.gain
         parts = own.split(own.rows.X, own.moments, found.odds)[0]
         self._shares, self._own, self._odds = parts[:, 0, 0], own, found.odds[0]
         # For each environment, its standardised noise as a linear map of (1, targets, values).
-        self._maps = mixture.components(parts, 1 + data.n_targets)[0][:, :, 0]
+        self._maps = _native.components(parts, 1 + data.n_targets)[0][:, :, 0]
         signals = -self._maps[:, 1:-1] @ own.moments[1:-1, -1]  # along the pooled slope
         self.weak_share = float(self._shares[signals.argmin()])
         self.strength = max(-1.0, float(signals.min() / max(signals.max(), 1e-12)))
 
     @classmethod
-    def of(cls, data: Data, column: int, given: Sequence[int]) -> "Link":
+    def of(cls, data: Data, column: int, given: Sequence[int], odds: Array | None = None) -> "Link":
         """For a column of u, less its regression on others."""
-        return cls(data, data.rows.X @ mixture.view(data, [column], given)[1:, -1])
+        return cls(data, data.rows.X @ mixture.view(data, [column], given)[1:, -1], odds=odds)
 
     @property
     def is_mixed(self) -> bool:
@@ -122,7 +127,7 @@ class Link:
             return "uneven, but only by skew"
         graded = lead[:, 1:]
         if not self.data.labels:
-            bent = self._beyond_target(np.tanh(lead[:, 1:]) ** [1, 2, 3])
+            bent = self._beyond_target(np.tanh(lead[:, 1:]).repeat(3, axis=1).cumprod(axis=1))
             if self._shows(score * bent, bars.curve):
                 return "uneven, but only by a curve"
             # By ranks, or the few largest targets of a skewed one would hide the rest.

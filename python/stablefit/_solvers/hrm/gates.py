@@ -12,6 +12,8 @@ depends on the number of rows.
 from collections.abc import Collection
 
 import numpy as np
+from scipy.linalg import cholesky
+from scipy.linalg.lapack import dtrtri
 
 from stablefit._utils.types import Array
 
@@ -61,26 +63,36 @@ class Gates:
         for adding in (False, True):
             left = sorted(candidates)
             used = set(columns) - set(left) if adding else set(columns)
+            inverse = self._fit(used)[0]
             while left:
-                objectives = self._after_toggling(used, left, adding)
-                used ^= {left.pop(int(objectives.argmin()))}
+                objectives, changes = self._after_toggling(inverse, left, adding)
+                at = int(objectives.argmin())
+                inverse += np.outer(changes[:, at], changes[:, at] * (1 if adding else -1))
+                used ^= {left.pop(at)}
                 if objectives.min() < best - 1e-12:
                     best, closed = objectives.min(), frozenset(columns) - used
         return closed
 
     def _fit(self, columns: Collection[int]) -> tuple[Array, Array]:
         """H⁻¹, padded with zeros, and the residuals as a linear map of u."""
-        block = np.ix_(*[[0, *sorted(columns)]] * 2)
-        inverse = np.zeros_like(self._whole)
-        inverse[block] = np.linalg.inv(self._whole[block] + _RIDGE * np.eye(len(columns) + 1))
+        used = np.zeros(len(self._whole))
+        used[[0, *columns]] = 1
+        mask = np.outer(used, used)
+        factor = cholesky(self._whole * mask + np.diag(1 - used + _RIDGE), check_finite=False)
+        root = dtrtri(factor, overwrite_c=True)[0]
+        inverse = root @ root.T * mask
         return inverse, self._unexplained(inverse, self._targets)
 
     def _unexplained(self, inverse: Array, columns: Array | list[int]) -> Array:
-        return np.eye(len(inverse))[:, columns] - inverse @ self._whole[:, columns]
+        residuals = -(inverse @ self._whole[:, columns])
+        residuals[columns, np.arange(len(columns))] += 1
+        return residuals
 
-    def _after_toggling(self, used: set[int], toggles: list[int], adding: bool) -> Array:
-        """The objective after each single change, which moves H⁻¹ by ±vvᵀ for some v."""
-        inverse, residuals = self._fit(used)
+    def _after_toggling(
+        self, inverse: Array, toggles: list[int], adding: bool
+    ) -> tuple[Array, Array]:
+        """The objective after each single change, and the v with which it moves H⁻¹ by ±vvᵀ."""
+        residuals = self._unexplained(inverse, self._targets)
         if adding:
             v = self._unexplained(inverse, toggles)
             v /= np.sqrt(np.abs((v * (self._whole @ v)).sum(axis=0)) + _RIDGE)
@@ -95,7 +107,7 @@ class Gates:
             pulls += (gradients * (inverse @ gradients)).sum(axis=1)
             pulls += sign * (gradients * v).sum(axis=1) ** 2
         loss, spread = self._combine(losses, pulls)
-        return loss + _PENALTY * spread
+        return loss + _PENALTY * spread, v
 
     def _combine(self, losses: Array, pulls: Array) -> tuple[Array, Array]:
         loss = np.maximum(self.shares @ losses, 1e-12)

@@ -17,7 +17,7 @@ from stablefit._utils.types import Array
 
 MixturePass = Callable[[Array, Array | None, Array], tuple[Array, float]]
 
-_VARIANCE_FLOOR = 1e-3
+_RIDGE = 1e-9
 _MAX_STEPS = 60
 _LEAST_GAIN = 1e-5  # of log-likelihood, for each row
 _STEEP = 1e12  # turns a logistic function into a step
@@ -51,7 +51,8 @@ class Data:
         """Each component's part of the moments `whole`, and the mean of log(1 + Σ exp odds)."""
         parts, total = self.run_pass(X, self.rows.sample_weight, odds)
         parts /= self.rows.total
-        return np.concatenate([parts, [whole - parts.sum(axis=0)]]), total / self.rows.total
+        last = whole - (parts if len(parts) == 1 else parts.sum(axis=0, keepdims=True))
+        return np.concatenate((parts, last)), total / self.rows.total
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Environments:
     evidence: float  # G: twice the gain in log-likelihood over one environment, less BIC's penalty
     gain: float  # that gain for each row, with no penalty
     odds: Array | None = None  # (K − 1, u, u), for latent ones: log-odds against the last
+    seen_odds: Array | None = None  # the same on the view: (1, targets, its columns)
 
 
 def view(data: Data, columns: Sequence[int], given: Sequence[int]) -> Array:
@@ -67,33 +69,18 @@ def view(data: Data, columns: Sequence[int], given: Sequence[int]) -> Array:
     matrix = np.eye(len(moments))[:, [*lead, *columns]]
     if given:
         regressors = [*given, *lead]
-        fit = np.linalg.lstsq(
-            moments[np.ix_(regressors, regressors)], moments[np.ix_(regressors, columns)], 1e-10
-        )
-        matrix[given, len(lead) :] = -fit[0][: len(given)]
+        rows = moments[regressors]
+        fit = np.linalg.solve(rows[:, regressors] + _RIDGE * np.eye(len(rows)), rows[:, columns])
+        matrix[given, len(lead) :] = -fit[: len(given)]
         matrix[:, len(lead) :] /= np.sqrt((matrix * (moments @ matrix)).sum(0)[len(lead) :] + 1e-6)
     return matrix
-
-
-def components(parts: Array, lead: int) -> tuple[Array, Array]:
-    """The M step: each component's residuals as linear maps of u, and its log-density as a form."""
-    shares = np.maximum(parts[:, 0, 0], 1e-12)
-    moments = parts / shares[:, None, None]
-    fit = np.linalg.solve(moments[:, :lead, :lead] + 1e-9 * np.eye(lead), moments[:, :lead, lead:])
-    identity = np.eye(parts.shape[1] - lead)
-    residuals = np.concatenate([-fit, np.broadcast_to(identity, (len(fit), *identity.shape))], 1)
-    variances = np.abs((residuals * (moments @ residuals)).sum(axis=1)) + _VARIANCE_FLOOR
-    residuals /= np.sqrt(variances)[:, None]
-    forms = -0.5 * residuals @ residuals.transpose(0, 2, 1)
-    forms[:, 0, 0] += np.log(shares) - 0.5 * np.log(variances).sum(axis=1)
-    return residuals, forms
 
 
 def _evidence(
     data: Data, whole: Array, likelihood: float, n_environments: int
 ) -> tuple[float, float]:
     lead = 1 + data.n_targets
-    gain = 2 * float(likelihood - (components(whole[None], lead)[1][0] * whole).sum())
+    gain = 2 * float(likelihood - (_native.components(whole[None], lead)[1][0] * whole).sum())
     parameters = (n_environments - 1) * ((lead + 1) * (len(whole) - lead) + 1)
     return data.count * gain - parameters * float(np.log(data.count)), gain
 
@@ -101,29 +88,32 @@ def _evidence(
 def known(data: Data, parts: Array, matrix: Array) -> Environments:
     """The evidence that the view's columns differ between environments with these moments."""
     seen, shares = matrix.T @ parts @ matrix, parts[:, 0, 0]
-    likelihood = (components(seen, 1 + data.n_targets)[1] * seen).sum() - shares @ np.log(shares)
+    likelihood = (_native.components(seen, 1 + data.n_targets)[1] * seen).sum() - shares @ np.log(
+        shares
+    )
     return Environments(*_evidence(data, seen.sum(axis=0), likelihood, len(parts)))
 
 
-def latent(data: Data, matrix: Array, n_environments: int, thorough: bool = False) -> Environments:
-    """Fit the mixture to the view's columns, from the best of two starts, or three if thorough."""
+def latent(data: Data, matrix: Array, n_environments: int, starts: int | Array = 2) -> Environments:
+    """Fit the mixture to the view's columns, from the best of up to three starts, or from odds."""
     lead, whole = 1 + data.n_targets, matrix.T @ data.moments @ matrix
     X = project(data.rows.X, matrix)
     best, best_odds = -np.inf, np.empty(0)
-    for start in islice(_starts(data, matrix, whole, n_environments), 2 + thorough):
+    tried = _starts(data, X, matrix, whole, n_environments)
+    for start in islice(tried, starts) if isinstance(starts, int) else [starts]:
         parts = 0.9 * data.split(X, whole, start)[0] + 0.1 * whole / n_environments
         likelihood = -np.inf
         for _ in range(_MAX_STEPS):
-            forms = components(parts, lead)[1]
+            forms = _native.components(parts, lead)[1]
             odds, previous = forms[:-1] - forms[-1], likelihood
             parts, likelihood = data.split(X, whole, odds)
-            likelihood += (forms[-1] * whole).sum()
+            likelihood += float(np.vdot(forms[-1], whole))
             if likelihood - previous < _LEAST_GAIN:
                 break
         if likelihood > best + 1e-9:
             best, best_odds = likelihood, odds
     return Environments(
-        *_evidence(data, whole, best, n_environments), matrix @ best_odds @ matrix.T
+        *_evidence(data, whole, best, n_environments), matrix @ best_odds @ matrix.T, best_odds
     )
 
 
@@ -134,13 +124,20 @@ def project(X: Array, matrix: Array) -> Array:
     return (linear.T @ X.T).T
 
 
-def _starts(data: Data, matrix: Array, whole: Array, count: int) -> Iterator[Array]:
+def _quantiles(values: Array, levels: Array, weights: Array | None) -> Array:
+    if weights is not None:
+        return np.quantile(values, levels, weights=weights, method="inverted_cdf")
+    places = np.ceil(levels * len(values)).astype(np.intp) - 1
+    return np.partition(values, places)[places]  # the same, in a quarter of the time
+
+
+def _starts(data: Data, X: Array, matrix: Array, whole: Array, count: int) -> Iterator[Array]:
     """Hard splits, as steep log-odds: by the size of the residuals, by their slope on y, and
     with a minority whose slope runs against the others'."""
-    residuals = components(whole[None], 1 + data.n_targets)[0][0]
+    residuals = _native.components(whole[None], 1 + data.n_targets)[0][0]
     slope = np.outer(residuals[:, 0], np.eye(len(whole))[1])
     even = np.arange(1, count) / count
-    sample = project(data.sample.X, matrix)
+    sample = X if len(X) <= SAMPLE_ROWS else project(data.sample.X, matrix)
     against = np.outer(residuals[:, 0], residuals[:, 0] * (np.arange(len(whole)) <= data.n_targets))
     for form, levels in [
         (residuals @ residuals.T, 1 - 0.4 * even[::-1]),
@@ -148,10 +145,7 @@ def _starts(data: Data, matrix: Array, whole: Array, count: int) -> Iterator[Arr
         (against + against.T, 1 - 0.2 * even[::-1]),
     ]:
         values = _native.row_scores(sample, None, form)
-        sample_weight = data.sample.sample_weight
-        cuts = (
-            np.quantile(values, levels - 1e-9, weights=sample_weight, method="inverted_cdf") + 1e-8
-        )
+        cuts = _quantiles(values, levels - 1e-9, data.sample.sample_weight) + 1e-8
         # Component k scores k · value − (the first k cuts), so it wins just above the k-th.
         scores = np.arange(count)[:, None, None] * form
         scores[1:, 0, 0] -= np.cumsum(cuts)

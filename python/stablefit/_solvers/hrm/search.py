@@ -71,7 +71,10 @@ class Search:
     def _misshapen(self, column: int, conditional: bool) -> bool:
         """Whether skew, a curve or uneven noise is all that the mixture has found."""
         given = sorted(self.kept - {column}) if conditional else []
-        return Link.of(self.data, column, given).misshapen(may_tilt=True) is not None
+        # The mixture at hand settles most columns. A thorough fit is asked only about the others.
+        at_hand = [self._find({column}, conditional).seen_odds] if self.n_environments == 2 else []
+        links = (Link.of(self.data, column, given, odds) for odds in [*at_hand, None])
+        return any(link.misshapen(may_tilt=True) for link in links)
 
     def _gates(self, environments: Environments) -> Gates:
         data, parts = self.data, self.known_parts
