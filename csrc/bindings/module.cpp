@@ -26,6 +26,17 @@ Spectrum<T> spectrum_view(const Dense<T>& frequencies, const Dense<T>& phases, I
 template <class T>
 void bind_loss(py::module_& module) {
   module.def(
+      "extremes",
+      [](const py::array_t<T, 0>& given) {
+        const Dense<T> values = given;
+        require(values.size() > 0, "values", "is empty");
+        T ends[2];
+        tile_ops<T>().extremes(aligned_data<T>(values, "values"), values.size(), ends);
+        return std::pair{ends[0], ends[1]};
+      },
+      "values"_a.noconvert());
+
+  module.def(
       "weighted_cov",
       [](const Strided<T>& array, const Dense<T>& w, const py::array& out) {
         const auto x = matrix_view(array, "x");

@@ -86,8 +86,8 @@ struct TileOps {
   void (*add_gram)(Tile<T> tile, const T* weights, T* panel, T* triangle, Lookahead ahead);
   // Expands a triangle in add_gram's order into a symmetric (size, size) matrix.
   void (*expand_gram)(const double* triangle, Index size, double* matrix);
-  // out += leftᵀ right. All three are row-major and kStripBytes wide, and `out` is square.
-  void (*add_block_product)(const T* left, const T* right, Index depth, T* out);
+  // out += leftᵀ right, in its first `rows` rows. All three are row-major and kStripBytes wide.
+  void (*add_block_product)(const T* left, const T* right, Index depth, Index rows, T* out);
 
   // Packs a symmetric (size, size) matrix A into size * (size + kMaxPanel) elements at most.
   void (*pack_form)(const double* matrix, Index size, T* packed);
@@ -96,6 +96,24 @@ struct TileOps {
   // outᵢ = wᵢ Auᵢ, for a row-major (out.columns, tile.columns) matrix A.
   void (*weighted_product)(Tile<T> tile, const T* matrix, const T* weights, Tile<T> out);
 
+  // For rows of up to `lanes` neighbouring values, which need no tile: the (1 + columns)² moments
+  // are added to, and the scores of a symmetric form are written.
+  Index lanes;
+  void (*add_narrow_moments)(Matrix<const T> x, const T* weights, const Affine<T>* maps,
+                             double* moments);
+  void (*narrow_scores)(Matrix<const T> x, const Affine<T>* maps, const double* form, T* out);
+
+  // Along one row. With d = row - origin: mean += weight * d, and reach = max(reach, |d|).
+  void (*add_deviations)(const T* row, const T* origin, T weight, Index count, T* mean, T* reach);
+  // out = (row - origin - mean) * scale.
+  void (*centre_row)(const T* row, const T* origin, const T* mean, T scale, Index count, T* out);
+  // out += weight * a ∘ b.
+  void (*add_products)(T weight, const T* a, const T* b, Index count, T* out);
+  // Σ a ∘ b ∘ c.
+  double (*sum_of_products)(const T* a, const T* b, const T* c, Index count);
+
+  // The least and the greatest value. Both are NaN if any value is.
+  void (*extremes)(const T* values, Index count, T* ends);
   // With w = clip(scores, low, high): returns Σ base (w - 1)², then multiplies base by w.
   T (*clip_weights)(const T* scores, Index rows, T low, T high, T* base);
 };

@@ -34,6 +34,10 @@ class FeatureMap {
 
   Index columns() const { return maps_.size(); }
   Index features() const { return waves_.empty() ? columns() : waves_.size(); }
+  // The affine functions, or null if the map does more.
+  const Affine<T>* affine() const {
+    return tables_.empty() && waves_.empty() && !squared_ ? maps_.data() : nullptr;
+  }
 
   // Fills `tile`, which has features() columns, from x.
   void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const;

@@ -14,6 +14,20 @@ Buffer<T> packed_form(const TileOps<T>& ops, const double* form, Index size) {
   return packed;
 }
 
+// Whether a row is most of one vector. With fewer columns a tile wastes less.
+template <class T>
+bool is_narrow(const TileOps<T>& ops, Matrix<const T> x, const FeatureMap<T>& map) {
+  const bool fills = x.columns <= ops.lanes && 2 * x.columns > ops.lanes && ops.lanes >= 8;
+  return fills && x.column_stride == 1 && x.row_stride >= x.columns && map.affine();
+}
+
+constexpr Index kNarrowRows = 16384;  // in a task
+
+template <class T>
+int narrow_workers(Matrix<const T> x) {
+  return worker_count(ceil_div(x.rows, kNarrowRows), 16.0 * x.rows * x.columns);
+}
+
 }  // namespace
 
 template <class T>
@@ -21,6 +35,21 @@ void weighted_moments(Matrix<const T> x, const T* weights, const FeatureMap<T>& 
                       double* moments) {
   const TileOps<T>& ops = tile_ops<T>();
   const Index size = 1 + map.features();
+  if (weights && is_narrow(ops, x, map)) {
+    const int workers = narrow_workers(x);
+    const Index area = size * size, room = round_up(area, 8);
+    const Buffer<double> sums(workers * room);
+    std::fill_n(moments, area, 0.0);
+    const auto run = [&](Index task, int worker) {
+      const Index first = task * kNarrowRows;
+      std::fill_n(&sums[worker * room], area, 0.0);
+      ops.add_narrow_moments(slice(x, first, kNarrowRows), weights + first, map.affine(),
+                             &sums[worker * room]);
+    };
+    return parallel_for(ceil_div(x.rows, kNarrowRows), workers, run, [&](int worker) {
+      for (Index i = 0; i < area; ++i) moments[i] += sums[worker * room + i];
+    });
+  }
   const auto totals =
       sweep(ops, x, weights, map, {kMaxPanel, triangle_size(size)}, [&](const Step<T>& step) {
         ops.add_gram(step.tile, step.weights, step.scratch.data, step.sums, step.ahead);
@@ -31,6 +60,12 @@ void weighted_moments(Matrix<const T> x, const T* weights, const FeatureMap<T>& 
 template <class T>
 void row_scores(Matrix<const T> x, const FeatureMap<T>& map, const double* form, T* scores) {
   const TileOps<T>& ops = tile_ops<T>();
+  if (is_narrow(ops, x, map)) {
+    return parallel_for(ceil_div(x.rows, kNarrowRows), narrow_workers(x), [&](Index task, int) {
+      const Index first = task * kNarrowRows;
+      ops.narrow_scores(slice(x, first, kNarrowRows), map.affine(), form, scores + first);
+    });
+  }
   const Buffer<T> packed = packed_form(ops, form, 1 + map.features());
   sweep<T>(ops, x, nullptr, map, {.scratch_columns = 1}, [&](const Step<T>& step) {
     ops.quadratic_form(step.tile, packed.data(), step.scratch.data, step.ahead);

@@ -1,6 +1,6 @@
 // xᵀx for a matrix with few rows for its columns, where a sweep would spend its time on the totals.
 //
-// x is copied once, in strips of columns. Each square of the upper triangle is then summed whole by
+// x is copied once, in strips of columns. Each square of the lower triangle is then summed whole by
 // one thread, and written to both triangles in the result's own precision.
 #pragma once
 
@@ -40,15 +40,16 @@ class Strips {
     constexpr Index kRun = 128;  // rows of both strips that stay in L1 and L2
     const TileOps<T>& ops = tile_ops<T>();
     const int workers = worker_count(count_, 0.5 * depth_ * size_ * size_);
-    parallel_for(count_, workers, [&](Index top, int) {
+    parallel_for(count_, workers, [&](Index task, int) {
+      const Index top = count_ - 1 - task;  // the longest first
       alignas(64) T sums[kSide * kSide];
       alignas(64) Out block[kSide * kSide];
       const Index rows = std::min(kSide, size_ - top * kSide);
-      for (Index side = top; side < count_; ++side) {
+      for (Index side = 0; side <= top; ++side) {
         std::fill_n(sums, kSide * kSide, T{0});
         for (Index k = 0; k < depth_; k += kRun) {
           ops.add_block_product(strip(top) + k * kSide, strip(side) + k * kSide,
-                                std::min(kRun, depth_ - k), sums);
+                                std::min(kRun, depth_ - k), rows, sums);
         }
         const Index columns = std::min(kSide, size_ - side * kSide);
         for (Index j = 0; j < rows; ++j) {

@@ -26,9 +26,19 @@ Index band_width(const std::int64_t* groups, Index p) {
   return width;
 }
 
+// Calls visit(first, count) for runs of up to 512 of the `size` columns or rows, each `depth` long.
+template <class Visit>
+void for_runs(Index size, Index depth, Visit visit) {
+  constexpr Index kRun = 512;
+  const int workers = worker_count(size / 64, 16.0 * size * depth);
+  const Index run = std::min(kRun, round_up(ceil_div(size, workers), 64));
+  parallel_for(ceil_div(size, run), workers,
+               [&](Index task, int) { visit(task * run, std::min(run, size - task * run)); });
+}
+
 // Sets d = (x - μ) / unit, row-major, and returns the unit: a power of two near the largest |d|.
 template <class T>
-double centre(Matrix<const T> x, const std::vector<double>& share, T* d) {
+double centre(const TileOps<T>& ops, Matrix<const T> x, const std::vector<T>& share, T* d) {
   const Index n = x.rows, p = x.columns;
   if (x.column_stride != 1) {
     write_features<T>(transposed(x), FeatureMap<T>::identity(n), {d, p, n, 1, p});
@@ -37,47 +47,44 @@ double centre(Matrix<const T> x, const std::vector<double>& share, T* d) {
   const T* heaviest = x.data + (std::ranges::max_element(share) - share.begin()) * x.row_stride;
   const std::vector<T> origin(heaviest, heaviest + p);
   std::vector<T> mean(p), reach(p);
-  for (Index i = 0; i < n; ++i) {
-    const T *row = x.data + i * x.row_stride, weight = static_cast<T>(share[i]);
-    for (Index j = 0; j < p; ++j) {
-      const T value = row[j] - origin[j], size = std::abs(value), most = reach[j];
-      reach[j] = size > most ? size : most;
-      mean[j] += weight * value;
+  for_runs(p, n, [&](Index j, Index count) {
+    for (Index i = 0; i < n; ++i) {
+      ops.add_deviations(x.data + i * x.row_stride + j, &origin[j], share[i], count, &mean[j],
+                         &reach[j]);
     }
-  }
+  });
   const T largest = std::ranges::max(reach);
   const T unit = std::isnormal(largest) ? std::ldexp(T{1}, std::ilogb(largest)) : 1;
-  for (Index i = 0; i < n; ++i) {
-    const T* row = x.data + i * x.row_stride;
-    for (Index j = 0; j < p; ++j) d[i * p + j] = (row[j] - origin[j] - mean[j]) * (1 / unit);
-  }
+  for_runs(n, p, [&](Index first, Index count) {
+    for (Index i = first; i < first + count; ++i)
+      ops.centre_row(x.data + i * x.row_stride, origin.data(), mean.data(), 1 / unit, p, d + i * p);
+  });
   return unit;
 }
 
 // Row o holds C[j, j + o] where the loss leaves that pair out, and 0 elsewhere.
 template <class T>
-std::vector<T> own_band(const T* d, const std::vector<double>& share, const std::int64_t* groups,
-                        Index p, Index width) {
+std::vector<T> own_band(const TileOps<T>& ops, const T* d, const std::vector<T>& share,
+                        const std::int64_t* groups, Index p, Index width) {
   std::vector<T> band((width + 1) * p);
   for (Index o = 0; o <= width; ++o) {
     T* cov = &band[o * p];
-    for (Index i = 0; i < std::ssize(share); ++i) {
-      const T *row = d + i * p, weight = static_cast<T>(share[i]);
-      for (Index j = 0; j + o < p; ++j) cov[j] += weight * row[j] * row[j + o];
-    }
+    for_runs(p - o, std::ssize(share), [&](Index j, Index count) {
+      for (Index i = 0; i < std::ssize(share); ++i)
+        ops.add_products(share[i], d + i * p + j, d + i * p + j + o, count, cov + j);
+    });
     for (Index j = 0; o > 0 && j + o < p; ++j) cov[j] *= groups[j] == groups[j + o];
   }
   return band;
 }
 
-// out = (the band as a symmetric matrix) * row.
+// out -= (the band as a symmetric matrix) * row.
 template <class T>
-void apply_band(const std::vector<T>& band, const T* row, Index p, T* out) {
-  for (Index j = 0; j < p; ++j) out[j] = band[j] * row[j];
-  for (Index o = 1; o * p < std::ssize(band); ++o) {
-    const T* cov = &band[o * p];
-    for (Index j = 0; j + o < p; ++j) out[j] += cov[j] * row[j + o];
-    for (Index j = 0; j + o < p; ++j) out[j + o] += cov[j] * row[j];
+void subtract_band(const TileOps<T>& ops, const std::vector<T>& band, const T* row, Index p,
+                   T* out) {
+  for (Index o = 0; o * p < std::ssize(band); ++o) {
+    ops.add_products(-1, &band[o * p], row + o, p - o, out);
+    if (o > 0) ops.add_products(-1, &band[o * p], row, p - o, out + o);
   }
 }
 
@@ -134,26 +141,28 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
   if (32 * width > p) return {};
 
   const double total = std::accumulate(weights, weights + n, 0.0);
-  std::vector<double> share(n);
-  for (Index i = 0; i < n; ++i) share[i] = weights[i] / total;
+  const TileOps<T>& ops = tile_ops<T>();
+  std::vector<T> share(n);
+  for (Index i = 0; i < n; ++i) share[i] = static_cast<T>(weights[i] / total);
   const Buffer<T> d(n * p);
-  const double unit = centre(x, share, d.data());
+  const double unit = centre(ops, x, share, d.data());
+  const std::vector<T> band = own_band(ops, d.data(), share, pairs.groups, p, width);
   const Matrix<const T> centred{d.data(), n, p, p, 1};
   const RowGram gram(centred);
-  const std::vector<T> band = own_band(d.data(), share, pairs.groups, p, width);
 
-  std::vector<double> forms(n);  // dᵢᵀGdᵢ
-  std::vector<T> own(p);
-  double loss = 0, whole = 0, largest_form = 0, largest_whole = 0;
-  for (Index i = 0; i < n; ++i) {
-    const T* row = gram.row(i);
-    const double form = sum_of(n, [&](Index l) { return share[l] * row[l] * row[l]; });
-    apply_band(band, d.data() + i * p, p, own.data());
-    forms[i] = form - dot(own.data(), d.data() + i * p, p);
-    whole += share[i] * form;
-    loss += share[i] * forms[i];
-    largest_whole = std::max(largest_whole, form);
-  }
+  std::vector<double> wholes(n), forms(n);  // dᵢᵀCdᵢ and dᵢᵀGdᵢ
+  for_runs(n, n + p * (1 + width), [&](Index first, Index count) {
+    for (Index i = first; i < first + count; ++i) {
+      const T* row = d.data() + i * p;
+      forms[i] = wholes[i] = ops.sum_of_products(share.data(), gram.row(i), gram.row(i), n);
+      for (Index o = 0; o <= width; ++o)
+        forms[i] -= (o ? 2 : 1) * ops.sum_of_products(&band[o * p], row, row + o, p - o);
+    }
+  });
+  const double loss = dot(share.data(), forms.data(), n),
+               whole = dot(share.data(), wholes.data(), n);
+  const double largest_whole = std::ranges::max(wholes);
+  double largest_form = 0;
   for (double form : forms) largest_form = std::max(largest_form, std::abs(form - loss));
   // A few columns far larger than the rest would leave the differences with too few digits.
   const double tolerated = sizeof(T) == 4 ? 30 : 1e4;
@@ -172,10 +181,10 @@ std::optional<double> wide_decorrelation(Matrix<const T> x, const T* weights, Pa
     row_products<T>(transposed(centred), nullptr, FeatureMap<T>::identity(n), matrix.data(),
                     {grad_x, p, n, 1, p});
     for (Index i = 0; i < n; ++i) {
-      apply_band(band, d.data() + i * p, p, own.data());
       const double factor = 4 * share[i] * square * unit;
       T* row = grad_x + i * p;
-      for (Index j = 0; j < p; ++j) row[j] = static_cast<T>((row[j] - own[j]) * factor);
+      subtract_band(ops, band, d.data() + i * p, p, row);
+      for (Index j = 0; j < p; ++j) row[j] = static_cast<T>(row[j] * factor);
     }
   }
   return loss * square * square;

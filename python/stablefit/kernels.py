@@ -24,6 +24,7 @@ from stablefit._utils.types import Array, Groups, TableLike, VectorLike
 from stablefit._utils.validation import (
     MAX_KERNEL_COLUMNS,
     as_floats,
+    as_vector,
     check_finite,
     check_pair_weights,
     check_spectrum_shapes,
@@ -276,9 +277,11 @@ def _names(X: TableLike, rows: Array) -> list[Any]:
 
 def _weights(w: ArrayLike, rows: Array) -> tuple[Array, float]:
     """Return weights whose sums are safe in the rows' precision, and what they were divided by."""
-    weights, largest = check_weights(w, len(rows), "w")
-    if 1e-6 < largest < 1e6:
+    weights = as_vector(w, len(rows), "w")
+    smallest, largest = _native.extremes(weights)
+    if smallest >= 0 and 1e-6 < largest < 1e6:
         return weights, 1.0
+    check_weights(weights, len(rows), "w")
     return np.divide(weights, largest, dtype=np.float64), largest
 
 
@@ -362,9 +365,7 @@ def _result(out: Array | None, shape: tuple[int, ...], dtype: DTypeLike, *inputs
 
 
 def _is_finite(array: Array | None) -> bool:
-    if array is None or array.size < 1 << 14:  # one call, where calls are the cost
-        return array is None or np.count_nonzero(np.isfinite(array)) == array.size
-    return math.isfinite(array.min()) and math.isfinite(array.max())
+    return array is None or all(map(math.isfinite, _native.extremes(array)))
 
 
 def _explain_failure(

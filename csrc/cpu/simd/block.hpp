@@ -10,11 +10,12 @@ namespace stablefit {
 namespace {
 
 template <class T>
-void add_block_product(const T* left, const T* right, Index depth, T* out) {
+void add_block_product(const T* left, const T* right, Index depth, Index rows, T* out) {
   constexpr Index kSide = kStripBytes / sizeof(T);
   for (Index i = 0; i < kSide; i += kDepth * kLanes<T>) {
-    for (Index j = 0; j < kSide; j += kPanel) {
-      with_constant<kPanel>(smaller(kPanel, kSide - j), [&]<int Width>() {
+    for (Index j = 0, width; j < rows; j += width) {
+      width = ceil_div(rows - j, ceil_div(rows - j, kPanel));  // a thin last panel would be slow
+      with_constant<kPanel>(width, [&]<int Width>() {
         Vec<T> sums[Width][kDepth] = {};
         for (Index k = 0; k < depth * kSide; k += kSide) {
           add_column(right + k + i, left + k + j, 1, Width, sums);

@@ -47,6 +47,26 @@ void interpolate(const KnotTable<T>* tables, Tile<T> tile) {
 }
 
 template <class T>
+void extremes(const T* values, Index count, T* ends) {
+  Vec<T> low = broadcast(values[0]), high = low;
+  IntVec<T> gap{};
+  const auto add = [&](Vec<T> value) {
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+    gap |= value != value;
+  };
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) add(load(values + i));
+  for (; i < count; ++i) add(broadcast(values[i]));
+  ends[0] = ends[1] = values[0];
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    if (gap[lane]) return void(ends[0] = ends[1] = static_cast<T>(__builtin_nan("")));
+    ends[0] = low[lane] < ends[0] ? low[lane] : ends[0];
+    ends[1] = high[lane] > ends[1] ? high[lane] : ends[1];
+  }
+}
+
+template <class T>
 T clip_weights(const T* scores, Index rows, T low, T high, T* base) {
   Vec<T> spread{};
   for (Index i = 0; i < rows; i += kLanes<T>) {

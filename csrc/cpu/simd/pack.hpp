@@ -65,6 +65,35 @@ STABLEFIT_INLINE Value apply(const Affine<T>& map, Value x) {
   return (x - map.shift) * map.scale + map.offset;
 }
 
+#if defined(__AVX512F__)
+// Two pieces' columns of a vector of rows. Half as many loads cost one more round of shuffles.
+template <class T>
+STABLEFIT_INLINE void pack_halves(const T* from, Index step, const Affine<T>* maps, T* to,
+                                  Index stride) {
+  constexpr int kSide = kPiece<T>;
+  Vec<T> blocks[2][kSide];
+  STABLEFIT_UNROLL
+  for (int r = 0; r < 2 * kSide; ++r, from += step) {
+    asm("" : "+r"(from));
+    const auto half = [](const T* at) {
+      return _mm256_loadu_ps(reinterpret_cast<const float*>(at));
+    };
+    blocks[r / kSide][r % kSide] = (Vec<T>)_mm512_insertf32x8(_mm512_castps256_ps512(half(from)),
+                                                              half(from + 2 * kSide * step), 1);
+  }
+  STABLEFIT_UNROLL
+  for (int r = 0; r < kSide; ++r)
+    exchange<T, kSide>(blocks[0][r], blocks[1][r], std::make_integer_sequence<int, kLanes<T>>{});
+  transpose_pieces<T>(blocks[0]);
+  transpose_pieces<T>(blocks[1]);
+  STABLEFIT_UNROLL
+  for (int c = 0; c < 2 * kSide; ++c, to += stride) {
+    asm("" : "+r"(to));
+    store(to, apply(maps[c], blocks[c / kSide][c % kSide]));
+  }
+}
+#endif
+
 // Each of the two vector paths returns how many leading rows it has packed.
 template <class T>
 Index pack_column_major(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile) {
@@ -86,7 +115,14 @@ Index pack_row_major(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile) {
   const Index safe_rows = x.rows - ceil_div(overrun, x.row_stride);
   Index i = 0;
   for (; i + kLanes<T> <= safe_rows; i += kLanes<T>) {
-    for (Index j = 0; j < x.columns; j += kSide) {
+    Index j = 0;
+#if defined(__AVX512F__)
+    for (; j + 2 * kSide <= x.columns; j += 2 * kSide) {
+      pack_halves(x.data + i * x.row_stride + j, x.row_stride, maps + j,
+                  tile.data + j * tile.stride + i, tile.stride);
+    }
+#endif
+    for (; j < x.columns; j += kSide) {
       Vec<T> block[kSide];
       const T* from = x.data + i * x.row_stride + j;
       STABLEFIT_UNROLL
@@ -113,6 +149,7 @@ void pack(Matrix<const T> x, const Affine<T>* maps, Tile<T> tile) {
   } else if (x.column_stride == 1 && x.row_stride > 0) {
     done = pack_row_major(x, maps, tile);
   }
+  if (done == tile.rows) return;
   for (Index j = 0; j < x.columns; ++j) {
     const Affine<T> map = maps[j];
     const T* from = x.data + j * x.column_stride;

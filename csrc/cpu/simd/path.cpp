@@ -4,7 +4,9 @@
 #include "cpu/simd/forms.hpp"
 #include "cpu/simd/fourier.hpp"
 #include "cpu/simd/gram.hpp"
+#include "cpu/simd/narrow.hpp"
 #include "cpu/simd/pack.hpp"
+#include "cpu/simd/rows.hpp"
 #include "cpu/simd/softmax.hpp"
 
 namespace stablefit {
@@ -23,6 +25,14 @@ constexpr TileOps<T> kOps{
     .pack_form = pack_form<T>,
     .quadratic_form = quadratic_form<T>,
     .weighted_product = weighted_product<T>,
+    .lanes = kLanes<T>,
+    .add_narrow_moments = add_narrow_moments<T>,
+    .narrow_scores = narrow_scores<T>,
+    .add_deviations = add_deviations<T>,
+    .centre_row = centre_row<T>,
+    .add_products = add_products<T>,
+    .sum_of_products = sum_of_products<T>,
+    .extremes = extremes<T>,
     .clip_weights = clip_weights<T>,
 };
 

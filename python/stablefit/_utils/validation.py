@@ -11,10 +11,13 @@ from numpy.typing import ArrayLike
 from stablefit._utils.types import Array
 
 MAX_KERNEL_COLUMNS = 16_384
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def as_floats(values: ArrayLike, name: str) -> Array:
     """Return an aligned float32 or float64 array, without a copy if `values` is one."""
+    if type(values) is np.ndarray and values.dtype in _FLOATS and values.flags.aligned:
+        return values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries; fill or drop them.")
     if hasattr(values, "tocsr"):
