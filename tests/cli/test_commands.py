@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from reference import decorrelation as reference
-from stablefit._bench import measure
 from stablefit._bench.cases import BENCHMARKS, Contender, make_data
+from stablefit._bench.contender import check_agreement
 from stablefit._cli import main
 from support import assert_close
 
@@ -42,7 +42,7 @@ def test_bench_table_names_missing_peers(capsys, monkeypatch):
 
 def test_bench_refuses_a_peer_that_disagrees():
     with pytest.raises(ValueError, match="disagree"):
-        measure._check_agreement((1.0, 2.0), (1.0, 2.5), "peer")
+        check_agreement((1.0, 2.0), (1.0, 2.5), "peer", "float32")
 
 
 @pytest.mark.parametrize("order", "CF")

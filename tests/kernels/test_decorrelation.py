@@ -17,7 +17,7 @@ KERNELS = [
     kernels.decorrelation_grad_x,
 ]
 SHAPES = [(3, 2), (5, 3), (15, 7), (17, 16), (63, 5), (65, 17), (513, 11), (1031, 37), (9001, 6)]
-SHAPES += [(7, 100), (1100, 263), (130, 264), (40, 601), (300, 1)]
+SHAPES += [(7, 100), (1100, 263), (130, 264), (40, 601), (300, 1), (2, 9), (2051, 13), (16_401, 8)]
 
 
 def assert_matches_reference(X, w, tolerance, **pairs):
@@ -149,7 +149,7 @@ def test_precision_follows_x(given, returned):
     assert_matches_reference(X, w, 1e-4)
 
 
-@pytest.mark.parametrize("shape", [(60_001, 9), (9001, 130)], ids=str)
+@pytest.mark.parametrize("shape", [(60_001, 9), (70_001, 7), (9001, 130), (301, 1500)], ids=str)
 def test_results_do_not_depend_on_threads(simd, dtype, shape):
     X, w = correlated(*shape, dtype), uneven_weights(shape[0], dtype)
 

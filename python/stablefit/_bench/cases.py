@@ -36,6 +36,8 @@ class Benchmark:
     flops: Callable[[int, int], float] | None = None
     passes: int = 1  # how often the rows must be read, where there are flops
     same_result: bool = True  # whether the peers compute what we do
+    # From rows and weights, what a user's contender is called with. None if it takes no contender.
+    arguments: Callable[[Array, Array], tuple[Array, ...]] | None = None
 
 
 def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Array, Array]:
@@ -46,6 +48,18 @@ def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Arra
     X += rng.standard_normal((n_rows, 3), dtype=np.float32) @ loadings
     X = np.asfortranarray(X, dtype) if order == "F" else X.astype(dtype, copy=False)
     return X, rng.uniform(0.5, 1.5, n_rows).astype(dtype)
+
+
+def _fourier(X: Array, w: Array) -> tuple[Array, ...]:
+    rng, shape = np.random.default_rng(1), (X.shape[1], 5)
+    spectrum = rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
+    return X, w, *(part.astype(X.dtype) for part in spectrum)
+
+
+def _two_calls(X: Array, w: Array, frequencies: Array, phases: Array) -> tuple[float, Array]:
+    groups = np.arange(phases.size) // phases.shape[1]
+    features = sf.kernels.rff(X, frequencies, phases)
+    return sf.kernels.decorrelation_loss_and_grad(features, w, groups=groups)
 
 
 def _weigher_benchmark(k: int) -> Benchmark:
@@ -63,7 +77,7 @@ def _weigher_benchmark(k: int) -> Benchmark:
 _AUTOGRAD = Contender("torch autograd", peers.autograd, needs="torch")
 
 _HEADLINE = [(1_000_000, 16), (200_000, 64), (50_000, 256)]
-# Odd widths, wide shapes and a small call.
+# Odd widths, wide shapes and small calls.
 MORE_SHAPES = [
     (1_000_000, 10),
     (300_000, 37),
@@ -71,6 +85,7 @@ MORE_SHAPES = [
     (256, 2048),
     (1000, 1000),
     (2000, 10),
+    (64, 8),
 ]
 
 BENCHMARKS = {
@@ -87,6 +102,7 @@ BENCHMARKS = {
         ],
         flops=lambda n, p: 2.0 * n * p * p if p < n else 1.0 * n * n * p,
         passes=2,
+        arguments=lambda X, w: (X, w),
     ),
     "cov": Benchmark(
         "weighted_cov (GFLOP/s counts np²)",
@@ -99,6 +115,16 @@ BENCHMARKS = {
             Contender("tabmat", peers.tabmat_cov, "tabmat"),
         ],
         flops=lambda n, p: 1.0 * n * p * p,
+        arguments=lambda X, w: (X, w),
+    ),
+    "rff-loss": Benchmark(
+        "rff_loss_and_grad with 5 features a column",
+        [(200_000, 16)],
+        [
+            Contender(OURS, lambda X, w: partial(sf.kernels.rff_loss_and_grad, *_fourier(X, w))),
+            Contender("rff, then the loss", lambda X, w: partial(_two_calls, *_fourier(X, w))),
+        ],
+        arguments=_fourier,
     ),
     "fit": Benchmark(
         "a whole default Decorrelator fit, beside one autograd evaluation if torch is installed",

@@ -3,6 +3,7 @@
 import ctypes
 import re
 import time
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from stablefit._bench.cases import BENCHMARKS, make_data
+from stablefit._bench.cases import BENCHMARKS, Contender, make_data
+from stablefit._bench.contender import check_agreement
 from stablefit._bench.peers import Call
 
 _ROUND_SECONDS = 0.15
@@ -25,42 +27,47 @@ def measure(
     threads: list[int],
     rounds: int,
     slow: bool = False,
+    guests: Sequence[Contender] = (),
 ) -> list[dict[str, Any]]:
     """One record for each contender and thread count.
 
     Contenders take turns, so a busy spell on the machine slows them all. A time is the best of all
-    calls. A ratio is that time over ours with the same threads, so above 1 we are faster.
+    calls. A ratio is that time over ours with the same threads, so above 1 we are faster. The
+    noise is how far the median round's time lies above the best.
     """
     benchmark = BENCHMARKS[name]
     contenders = [
         c
-        for c in benchmark.contenders
+        for c in [*benchmark.contenders, *guests]
         if c.available and (slow or not c.slow) and (shape[1] >= shape[0] or not c.wide_only)
     ]
     for contender in contenders:
         __import__(contender.needs)  # so that its thread pool is found below
     X, w = make_data(*shape, dtype, order)
     pools = ThreadpoolController()
-    calls, memory, seconds = {}, {}, {}
+    calls, memory = {}, {}
     for count in threads:
         with pools.limit(limits=count):
-            results = []
+            expected = None
             for contender in contenders:
                 key = count, contender.name
                 calls[key] = contender.prepare(X, w)
-                results.append(calls[key]())
-                memory[key], seconds[key] = _peak_memory(calls[key]), np.inf
-                if benchmark.same_result:
-                    _check_agreement(results[0], results[-1], contender.name)
+                first = calls[key]()
+                expected = first if expected is None else expected
+                memory[key] = _peak_memory(calls[key])
+                if benchmark.same_result:  # a later call too, in case the first spoiled something
+                    for result in (first, calls[key]()) if contender in guests else (first,):
+                        check_agreement(expected, result, contender.name, dtype)
     if benchmark.flops:
         calls |= {
             (count, limit): call for limit, (call, _) in _limits(dtype).items() for count in threads
         }
-        seconds = dict.fromkeys(calls, np.inf)
+    times: dict[tuple[int, str], list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
         for key, call in calls.items():
             with pools.limit(limits=key[0]):
-                seconds[key] = min(seconds[key], _best_time(call))
+                times[key].append(_best_time(call))
+    seconds = {key: min(own) for key, own in times.items()}
 
     def shares(count: int, best: float) -> dict[str, float | None]:
         """The time that the machine's limit allows, over the time taken."""
@@ -85,6 +92,7 @@ def measure(
             "threads": count,
             "contender": contender,
             "seconds": best,
+            "noise": float(np.median(times[count, contender]) / best - 1) if rounds > 1 else None,
             "gflops": benchmark.flops(*shape) / best / 1e9 if benchmark.flops else None,
             **shares(count, best),
             "peak_bytes": memory[count, contender],
@@ -115,12 +123,6 @@ def _best_time(call: Call) -> float:
         call()
         best = min(best, time.perf_counter() - start)
     return best
-
-
-def _check_agreement(ours: Any, theirs: Any, name: str) -> None:
-    for mine, other in zip(ours, theirs, strict=True):
-        if not np.abs(mine - other).max() <= 1e-2 * np.abs(mine).max() + 1e-6:
-            raise ValueError(f"{name} and stablefit disagree, so their times are not comparable.")
 
 
 def _peak_memory(call: Call) -> int | None:

@@ -3,12 +3,18 @@
 import argparse
 import json
 import re
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 import stablefit as sf
 from stablefit._bench.cases import BENCHMARKS, MORE_SHAPES
 from stablefit._cli.options import integer_from
 from stablefit._utils.display import aligned
+from stablefit._utils.extras import require
 from stablefit._utils.validation import MAX_KERNEL_COLUMNS, check_width
 
 
@@ -32,56 +38,86 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="loss and cov in more shapes, both precisions and layouts, on one and all threads",
     )
     add("--compile", action="store_true", help="add torch.compile as a peer; slow to start")
+    add(
+        "--contender",
+        action="append",
+        default=[],
+        metavar="FILE:FUNCTION",
+        help="time your function too, with our arguments; for loss (default), cov or rff-loss",
+    )
+    add("--compare", type=Path, metavar="OLD.json", help="show what changed since that run")
+    add("--plot", type=Path, metavar="FILE", help="draw the roofline and the ratios")
     add("--json", action="store_true", help="print JSON in place of tables")
 
 
 def run(options: argparse.Namespace) -> None:
-    from threadpoolctl import threadpool_info
+    from stablefit._bench import compare
 
-    from stablefit._bench.measure import measure
+    _choose_cases(options)
+    old = options.compare and compare.read(options.compare)
+    if options.plot:
+        require("matplotlib", "plot", "--plot")
+        from stablefit._bench import figure
 
+        figure.check_format(options.plot)
+    # With --json, whatever a contender prints must not get into the result.
+    with redirect_stdout(sys.stderr if options.json else sys.stdout):
+        result = _measure_all(
+            options, lambda text: None if options.json else print(text, flush=True)
+        )
+    if old:
+        result["changes"] = compare.changes(old, result)
+    if options.json:
+        print(json.dumps(result, indent=2))
+    elif old:
+        print(f"\n{compare.describe(old, result)}")
+    if options.plot:
+        figure.draw(result["results"], result["processor"], options.plot)
+
+
+def _choose_cases(options: argparse.Namespace) -> None:
     for _, n_columns in options.shape or []:
         check_width(n_columns, MAX_KERNEL_COLUMNS)
     # The weigher's peer needs a (5 p)² matrix, so a shape alone does not select it.
-    info, every = sf.build_info(), options.all
+    every = options.all
     usual = ["loss", "cov"] if every else ["loss", "fit"] if options.shape else list(BENCHMARKS)
-    options.only = options.only or usual
+    options.only = options.only or (["loss"] if options.contender else usual)
     options.dtype = options.dtype or (["float32", "float64"] if every else ["float32"])
     options.order = options.order or (["C", "F"] if every else ["C"])
-    options.threads = options.threads or sorted({1, info["threads"] if every else 1})
-    blas = {
-        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'default kernels')})"
-        for pool in threadpool_info()
-        if pool["user_api"] == "blas"
-    }
-    contenders = [c for name in options.only for c in BENCHMARKS[name].contenders]
-    missing = sorted({contender.needs for contender in contenders if not contender.available})
+    options.threads = options.threads or sorted({1, sf.build_info()["threads"] if every else 1})
+    if options.contender and (len(options.only) > 1 or not BENCHMARKS[options.only[0]].arguments):
+        raise ValueError("With --contender, --only takes one of loss, cov and rff-loss.")
+    if len({Path(spec).name for spec in options.contender}) < len(options.contender):
+        raise ValueError("Two contenders have the same file name and function.")
 
-    def show(text: str) -> None:
-        if not options.json:
-            print(text, flush=True)
 
-    show(f"stablefit {info['version']}, {info['simd']}, {info['compiler']}")
-    show(f"BLAS: {', '.join(sorted(blas)) or 'unknown'}")
+def _measure_all(options: argparse.Namespace, show: Callable[[str], None]) -> dict[str, Any]:
+    from stablefit._bench import contender, machine
+    from stablefit._bench.measure import measure
+
+    functions = {spec: contender.load(spec) for spec in options.contender}
+    peers = [c for name in options.only for c in BENCHMARKS[name].contenders]
+    missing, about = sorted({c.needs for c in peers if not c.available}), machine.describe()
+    show("stablefit {version}, {simd}, {compiler}".format(**about["build"]))
+    show(f"{about['processor']}; BLAS: {', '.join(about['blas']) or 'unknown'}")
     show("ratio: a contender's time over stablefit's; above 1, stablefit is faster")
     show("of GEMM, of RAM: the share of this machine's matrix product rate, and of its bandwidth")
     if missing:
         show(f"Not installed, so not compared: {', '.join(missing)}")
     records = []
     for name in (name for name in options.only if BENCHMARKS[name].contenders[0].available):
-        show(f"\n{name}: {BENCHMARKS[name].description}")
-        more = MORE_SHAPES if every and BENCHMARKS[name].flops else []
-        for shape in options.shape or BENCHMARKS[name].shapes + more:
-            for dtype in options.dtype:
-                for order in options.order:
-                    found = measure(
-                        name, shape, dtype, order, options.threads, options.rounds, options.compile
-                    )
-                    show(f"\n{_table(found)}")
-                    records += found
-    if options.json:
-        result = {"build": info, "blas": sorted(blas), "missing": missing, "results": records}
-        print(json.dumps(result, indent=2))
+        benchmark = BENCHMARKS[name]
+        show(f"\n{name}: {benchmark.description}")
+        guests = [contender.enter(*given, benchmark) for given in functions.items()]
+        shapes = benchmark.shapes + (MORE_SHAPES if options.all and benchmark.flops else [])
+        for shape, dtype, order in product(options.shape or shapes, options.dtype, options.order):
+            found = measure(
+                name, shape, dtype, order, options.threads, options.rounds, options.compile, guests
+            )
+            show(f"\n{_table(found)}")
+            records += found
+    head = {"format": "stablefit.bench", "version": 1, "threads": options.threads}
+    return head | machine.describe() | {"missing": missing, "results": records}
 
 
 def _shape(text: str) -> tuple[int, int]:

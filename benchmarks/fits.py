@@ -1,0 +1,53 @@
+"""Whole fits on awkward tables, each over a plain job on the same table, on one thread.
+
+python benchmarks/fits.py
+"""
+
+import timeit
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import stablefit as sf
+
+
+def ratio(job, plain):
+    """They take turns, and the best of each counts."""
+    turns = [(timeit.timeit(job, number=1), *timeit.repeat(plain, number=1)) for _ in range(3)]
+    return f"{np.min(turns, axis=0)[0] / np.min(np.array(turns)[:, 1:]):.0f}"
+
+
+def category(rng):
+    X = rng.standard_normal((20_000, 8)) + 0.7 * rng.standard_normal((20_000, 1))
+    frame, fit = pd.DataFrame(X).add_prefix("x"), sf.Decorrelator().fit
+    value = X[:, 0] + 0.3 * rng.standard_normal(len(X))
+    for name, codes in [
+        ("equal", pd.qcut(value, 420, labels=False)),
+        ("unequal", np.round(65 * value / value.std())),
+    ]:
+        wider = frame.assign(shop=pd.Categorical(codes))
+        cost = ratio(lambda wider=wider: fit(wider), lambda: fit(frame))
+        print(f"| `Decorrelator`, with {len(set(codes))} {name} levels | 20,000 × 8 | {cost} |")
+
+
+def wide(rng, n, p):
+    common = 0.6 * rng.standard_normal((n, 3)) @ rng.standard_normal((3, p))
+    X = np.exp(0.7 * (rng.standard_normal((n, p)) + common))
+    y = X[:, :10] @ rng.standard_normal(10) + rng.standard_normal(n)
+    for model, *arguments in [
+        (sf.StableRegressor(), y),
+        (sf.HRMRegressor(), y),
+        (sf.HRMClassifier(), y > np.median(y)),
+        (sf.SALRegressor(), y, np.arange(n) % 3),
+        (sf.CRLRClassifier(), y > np.median(y)),
+    ]:
+        cost = ratio(lambda m=model, a=arguments: m.fit(X, *a), lambda: np.linalg.lstsq(X, y))
+        print(f"| `{type(model).__name__}` | {n:,} × {p} | {cost} |", flush=True)
+
+
+if __name__ == "__main__":
+    print("| fit | table | time over the plain job's |\n|---|---|---|")
+    with threadpool_limits(1):
+        category(np.random.default_rng(1000))
+        wide(np.random.default_rng(1000), 4800, 128)

@@ -1,0 +1,50 @@
+"""The roofline and the ratios of one run."""
+
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from matplotlib import pyplot
+
+from stablefit._bench.cases import OURS
+from stablefit._utils.display import printable
+
+
+def check_format(path: Path) -> None:
+    known = pyplot.Figure().canvas.get_supported_filetypes()
+    if path.suffix[1:].lower() not in known:
+        raise ValueError(f"--plot needs a name that ends in .png, .svg or .pdf; got {path}.")
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot: there is no folder {path.parent}.")
+
+
+def _case(record: dict[str, Any]) -> str:
+    text = "{benchmark} {rows:,} × {columns:,} {dtype} {order}".format(**record)
+    return text + (f", {record['threads']} threads" if record["threads"] > 1 else "")
+
+
+def draw(records: list[dict[str, Any]], processor: str, path: Path) -> None:
+    """Both axes of the roofline are relative to the machine, so one roof serves every case."""
+    cases = {case: row for row, (case, _) in enumerate(groupby(records, _case))}
+    size = 11, max(4, 1.2 + 0.25 * len(cases))
+    figure, (roof, ratios) = pyplot.subplots(1, 2, figsize=size, layout="constrained")
+    for number, name in enumerate(dict.fromkeys(record["contender"] for record in records)):
+        own = [record for record in records if record["contender"] == name]
+        style: Any = {"color": f"C{number}", "marker": "o" if name == OURS else ".", "ls": ""}
+        label = printable(name).replace("$", r"\$").lstrip("_")
+        ratios.plot([r["ratio"] for r in own], [cases[_case(r)] for r in own], label=label, **style)
+        points = [(r["gemm_share"] / r["bandwidth_share"], r) for r in own if r["gemm_share"]]
+        roof.plot([x for x, _ in points], [r["gemm_share"] for _, r in points], **style)
+        for x, r in points if name == OURS and len(points) <= 12 else ():
+            place: Any = {"xytext": (5, -9), "textcoords": "offset points", "fontsize": 7}
+            roof.annotate(f"{r['rows']:,} × {r['columns']:,}", (x, r["gemm_share"]), **place)
+    roof.set(xscale="log", yscale="log", title=processor, ylabel="share of the GEMM rate")
+    low, high = min(roof.get_xlim()[0], 0.2), max(2 * roof.get_xlim()[1], 5)
+    roof.plot([low, 1, high], [low, 1, 1], color="black", linewidth=1)
+    roof.set(xlabel="flops for each byte read, over the machine's balance")
+    ratios.set(xscale="log", xlabel="time over stablefit's", title="Ratios")
+    ratios.set_yticks(list(cases.values()), list(cases), fontsize=8)
+    ratios.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=7, frameon=False, fontsize=8)
+    figure.savefig(path, dpi=90)
+    pyplot.close(figure)
