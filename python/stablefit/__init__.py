@@ -24,6 +24,7 @@ _HOMES = {
     "_weighers.global_balancer": ["GlobalBalancer"],
     "_weighers.srdo": ["SRDO"],
     "_weighers.storage": ["load"],
+    "_weighers.target": ["TargetBalancer"],
     "_weighers.vsr": ["VSR"],
 }
 _MODULES = ["baselines", "datasets", "kernels", "metrics"]

@@ -28,4 +28,5 @@ from stablefit._weighers.dvd import DVD as DVD
 from stablefit._weighers.global_balancer import GlobalBalancer as GlobalBalancer
 from stablefit._weighers.srdo import SRDO as SRDO
 from stablefit._weighers.storage import load as load
+from stablefit._weighers.target import TargetBalancer as TargetBalancer
 from stablefit._weighers.vsr import VSR as VSR

@@ -13,13 +13,22 @@ from stablefit._data.comm import Comm as _Comm
 from stablefit._data.torch_comm import comm_of as _comm_of
 from stablefit._io.stream import Stream as _Stream
 from stablefit._weighers.base import Weigher as _Weigher
+from stablefit._weighers.target import TargetBalancer as _TargetBalancer
 
 __all__ = ["fit", "share"]
 
 _W = TypeVar("_W", bound=_Weigher)
 
 
-def fit(weigher: _W, X: Any, y: Any = None, sample_weight: Any = None, *, group: Any = None) -> _W:
+def fit(
+    weigher: _W,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    group: Any = None,
+    target: Any = None,
+) -> _W:
     """Fit a weigher to all ranks' rows. Every rank calls this, with the same options.
 
     The result is that of one fit on the shards joined in the order of the ranks. Bad input on one
@@ -35,6 +44,8 @@ def fit(weigher: _W, X: Any, y: Any = None, sample_weight: Any = None, *, group:
         As for the weigher's ``fit``, for this rank's rows.
     group : ProcessGroup, optional
         By default, all ranks.
+    target : table or mapping
+        For a `TargetBalancer`: the whole target, on every rank.
 
     Returns
     -------
@@ -43,6 +54,10 @@ def fit(weigher: _W, X: Any, y: Any = None, sample_weight: Any = None, *, group:
     """
     if not isinstance(weigher, _Weigher):
         raise ValueError(f"weigher must be a stablefit weigher; got {type(weigher).__name__}.")
+    if isinstance(weigher, _TargetBalancer):
+        return weigher._fit(X, y, sample_weight, _ranks(group), target)
+    if target is not None:
+        raise ValueError(f"A {type(weigher).__name__} takes no target.")
     return weigher._fit(X, y, sample_weight, _ranks(group))
 
 

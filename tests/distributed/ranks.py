@@ -37,6 +37,7 @@ def fits():
         "halves": (sf.GlobalBalancer(**TIGHT), X, None, base),
         "codes": (sf.Decorrelator(**TIGHT), coded, None, base[:40_000]),
         "rare": (sf.Decorrelator(**TIGHT), np.hstack([X[:9000, :1], X[:9000] > 3.3]), None, None),
+        "att": (sf.ConfounderBalancer(estimand="att", tol=1e-9), X, arms > 1, base),
         "srdo": (sf.SRDO(), X[:3000], None, None),
         "balancer": (sf.ConfounderBalancer(**TIGHT), X, arms, None),
     }
@@ -105,6 +106,10 @@ def main(folder):
     for name, (weigher, *data) in fits().items():
         sf.distributed.fit(weigher, *(None if part is None else part[own] for part in data))
         results[name] = weigher.weights_, weigher.report().correlation_after
+    sample = correlated(300, 3)
+    results["target"] = sf.distributed.fit(
+        sf.TargetBalancer(), sample[own], target=sample[:40]
+    ).weights_
     results["files"] = sf.distributed.fit(sf.Decorrelator(**TIGHT), folder / "in.parquet").weights_
     X = correlated(50, 3)
     bad = np.where(rank == 1, np.nan, X)

@@ -65,6 +65,13 @@ class TestShards:
             for after in reports:
                 assert_close(after, weigher.report().correlation_after, 1e-6)
 
+    def test_a_target_is_matched_by_all_ranks_rows(self, results, size):
+        sample, weights = (
+            ranks.correlated(300, 3),
+            np.concatenate([r["target"] for r in results(size)]),
+        )
+        assert_close(np.average(sample, 0, weights), sample[:40].mean(0), 1e-5)
+
     def test_files_are_shared_out(self, results, size):
         weigher, frame, *_ = ranks.fits()["frame"]
         weights = [rank["files"] for rank in results(size)]

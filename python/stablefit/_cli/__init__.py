@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     options = parser.parse_args(argv)
-    as_flags = AS_FLAGS.set({"y": "--target" if "target" in options else "--by"})
+    as_flags = AS_FLAGS.set({"y": "--target" if options.command == "diagnose" else "--by"})
 
     def say(message: str) -> None:
         print(f"stablefit {options.command}: {printable(message)}", file=sys.stderr)

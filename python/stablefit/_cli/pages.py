@@ -39,7 +39,7 @@ def is_json(path: str) -> bool:
     return path.lower().endswith(".json")
 
 
-def weights_json(weigher: Any, summary: Any, missing: str) -> str:
+def weights_json(weigher: Any, summary: Any, missing: str, estimate: Any) -> str:
     keys, report = ("first", "second", "before", "after"), weigher.report()
     content = {
         "format": "stablefit.report",
@@ -50,18 +50,23 @@ def weights_json(weigher: Any, summary: Any, missing: str) -> str:
         "n_rows_written": summary.n_rows,
         **{name: getattr(report, name) for name in _REPORTED},
         "worst_pairs": [dict(zip(keys, pair, strict=True)) for pair in report.worst_pairs(20)],
+        "balance": report.balance and asdict(report.balance),
+        "estimate": estimate and asdict(estimate),
     }
     return json.dumps(content, default=lambda value: value.tolist(), allow_nan=False) + "\n"
 
 
-def weights_html(report: Any, summary: Any) -> str:
+def weights_html(report: Any, summary: Any, estimate: Any) -> str:
     weights = SimpleNamespace(weights_=summary.sample, ess_=report.ess)
     figures = {
         "Correlations before and after": lambda: sf.plot.correlations(report),
         "The most correlated pairs": lambda: sf.plot.love(report),
         "The distribution of the weights": lambda: sf.plot.weights(weights),
     }
-    body = f"{as_html(report)}{_figures(figures)}<h2>Input</h2>{as_html(summary)}"
+    if report.balance:
+        figures = {"Balance": lambda: sf.plot.love(report), **dict([figures.popitem()])}
+    body = as_html(estimate) if estimate else ""
+    body += f"{as_html(report)}{_figures(figures)}<h2>Input</h2>{as_html(summary)}"
     return _PAGE.format(title="Reweighting report", body=body, version=escape(sf.__version__))
 
 

@@ -175,15 +175,17 @@ def decoded(column: Arrow) -> Arrow:
     return column.cast("large_string") if text else column
 
 
-def _labels(values: list[Any], codes: Array, single: bool) -> Labels:
-    def text(value: Any) -> str | None:
-        if isinstance(value, float) and value.is_integer():
-            return str(int(value))
-        if value is None or value != value:
-            return None
-        return str(np.float32(value) if single else value)
+def label_text(value: Any, single: bool = False) -> str | None:
+    """A level's name, or None for a gap. `single` says that a float was a float32."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if value is None or value != value:
+        return None
+    return str(np.float32(value) if single else value)
 
-    return Labels([text(value) for value in values], codes)
+
+def _labels(values: list[Any], codes: Array, single: bool) -> Labels:
+    return Labels([label_text(value, single) for value in values], codes)
 
 
 def _unusable(name: str, kind: object) -> ValueError:

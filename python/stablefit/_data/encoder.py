@@ -27,6 +27,11 @@ _BLOCK_VALUES = 1 << 21
 _MOST_CODES = 1 << 24  # float32 holds whole numbers up to here
 
 
+class UnknownLevel(UserWarning):
+    column: str
+    level: str
+
+
 @dataclass(frozen=True)
 class Encoded:
     values: Array  # numbers, with NaN for a gap to fill, or positions in `levels`
@@ -209,10 +214,12 @@ def _positions(name: str, labels: list[str], category: Category, loose: bool, ne
         alike = {_as_text_loses(level): i for level, i in known.items()}
         known = {v: alike[key] for v in labels if (key := _as_text_loses(v)) in alike} | known
     if new and (unknown := [v for v in labels if v not in known and v != MISSING_LEVEL]):
-        warn(
+        warning = UnknownLevel(
             f"Column {name!r} has {len(unknown):,} level(s) with no training rows, such as "
             f"{min(unknown)!r}. They are treated as an average of the known levels."
         )
+        warning.column, warning.level = name, min(unknown)
+        warn(warning)
     return np.array([known.get(label, -1) for label in labels], np.intp)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from stablefit._backend import _native
 from stablefit._backend.packed import Packed, one_above_another
 from stablefit._data.comm import ALONE, Comm
-from stablefit._data.disk import Lazy, join, mappings, release, walk
+from stablefit._data.disk import Lazy, RowArray, join, mappings, release, walk
 from stablefit._utils.types import Array
 
 SAMPLE_ROWS = 32_768
@@ -68,7 +68,7 @@ class Rows:
         """A value for each row, from blocks of them. It is on disk if the rows are."""
         return join(blocks, len(self.X), on_disk=bool(mappings(self.X)))
 
-    def weighted(self, weights: Array) -> "Rows":
+    def weighted(self, weights: RowArray) -> "Rows":
         sample_weight = (
             weights
             if self.sample_weight is None
@@ -126,6 +126,13 @@ class Rows:
 
         mean = 1 + average(1, 1)
         return mean, average(mean, 2)
+
+    def effective_count(self) -> float:
+        """(Σw)² / Σw²."""
+        if self.sample_weight is None:
+            return self.count
+        own = sum(np.einsum("i,i", part, part) for (part,) in walk(self.sample_weight))
+        return self.total**2 / sum(self.comm.gather(float(own)))
 
     def sample(self, size: int = SAMPLE_ROWS) -> "Rows":
         """All ranks' rows if they are few, or else a fixed draw of them, stratified by weight.

@@ -109,6 +109,17 @@ class Reader:
             encoded.values[:, 0]
         )
 
+    def numbers(self, name: str) -> Array:
+        """A column as floats, with NaN for a gap unless those are errors."""
+        find_columns([name], self.names, option("outcome"))
+        self._choose({name: "number"})
+        encoded = self._encode([name], None, None)
+        if encoded.kept is None:
+            return encoded.values[:, 0]
+        column = np.full(len(encoded.kept), np.nan)
+        column[encoded.kept] = encoded.values[:, 0]
+        return column
+
     def plain_types(self, names: Sequence[str]) -> dict[str, Arrow]:
         """For columns of text, the numeric types that hold them without loss."""
         guesser, types = self._guesser(names), {}

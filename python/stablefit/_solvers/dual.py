@@ -39,8 +39,10 @@ class Terms:
         mean_weights: Array,
         correlation: Array,
         factors: Array | None = None,
+        gaps: Array | float = 0,
     ) -> None:
-        """`factors` are two vectors, if most pair weights are (aⱼbₖ + bⱼaₖ) / 2 and not 1."""
+        """`factors` are two vectors, if most pair weights are (aⱼbₖ + bⱼaₖ) / 2 and not 1. `gaps`
+        are the features' means, if they are centred on a target."""
         self.factors = np.ones((2, len(pair_weights))) if factors is None else factors
         self.pair_weights, self.mean_weights = pair_weights, mean_weights
         self.correlation = correlation
@@ -51,7 +53,9 @@ class Terms:
         self._index = np.flatnonzero(weights)
         self.columns = np.divmod(self._index, self.size)  # each term's two positions in u
         self.scale = np.sqrt(weights.ravel()[self._index])
-        self.means = self.read(np.pad(correlation, (1, 0)))  # (0, E[f])
+        moments = np.pad(correlation, (1, 0))
+        moments[0, 1:] = gaps
+        self.means = self.read(moments)  # (0, E[f])
 
     def exceptions(self) -> Array:
         """How far each pair's weight falls short of what the factors give."""

@@ -141,7 +141,7 @@ def _sample_suffices(dual: Dual) -> bool:
     """Whether the sample has enough rows of every level. With a share of q, |c| is about √q."""
     if dual.usual is None:
         return True
-    return np.square(dual.usual[dual.usual != 0]).min() * SAMPLE_ROWS >= _LEVEL_ROWS
+    return np.square(dual.usual[dual.usual != 0]).min(initial=1) * SAMPLE_ROWS >= _LEVEL_ROWS
 
 
 def _rehearses(dual: Dual, sample: Rows) -> bool:

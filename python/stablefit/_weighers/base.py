@@ -51,6 +51,7 @@ class Weigher(TableEstimator, ABC):
     # What `_fit` takes as y: nothing, "environments", or "treatments", which `weigh` needs too.
     _y_holds: ClassVar[str | None] = None
     _overfitted: bool
+    _cure = ""  # what to try if a report's balance has problems
 
     @abstractmethod
     def _solve(self, table: Table, stats: ColumnStats, limits: Limits) -> tuple[Solution, Report]:
@@ -93,16 +94,10 @@ class Weigher(TableEstimator, ABC):
         ndarray of shape (n_rows,)
         """
         check_is_fitted(self, "ess_")
-        schema = replace(self._schema, means=self._means)
-        if (stream := as_stream(X)) is not None:
-            name, reader = self._y_name(y), stream._reader(self.missing, schema.reading)
-            table = reader.read(self, schema, name if self._weighs_on_y else None, self._y_labels)
-            with reader.source.comm.together():
-                return self._weigh_table(table)
-        table = read_table(self, X, schema, y if self._weighs_on_y else None)
-        if self._weighs_on_y:
-            table = replace(table, target=self._read_y(table.target, len(table.rows.X)))
-        return self._weigh_table(table)
+        stream = as_stream(X)
+        table = self._read_new(stream or X, y, replace(self._schema, means=self._means))
+        with (stream._comm if stream else ALONE).together():
+            return self._weigh_table(table)
 
     @property
     def sample_weight_name_(self) -> str | None:
@@ -132,16 +127,35 @@ class Weigher(TableEstimator, ABC):
         options = {name: value for name, value in self._plain_options().items() if name in known}
         storage.save(path, kind.__name__, options, fitted)
 
+    def _read_new(self, X: TableLike, y: VectorLike, schema: Schema, with_y: bool = True) -> Table:
+        with_y &= self._weighs_on_y
+        if (stream := as_stream(X)) is not None:
+            name, reader = (
+                self._y_name(y) if with_y else None,
+                stream._reader(self.missing, schema.reading),
+            )
+            return reader.read(self, schema, name, self._y_labels)
+        table = read_table(self, X, schema, y if with_y else None)
+        return (
+            replace(table, target=self._read_y(table.target, len(table.rows.X)))
+            if with_y
+            else table
+        )
+
     def _plain_options(self) -> dict[str, Any]:
         """The options, as values that need no pickle."""
         return dict(self.get_params(deep=False))
 
     def _check_options(self) -> Limits:
         check_choice(self.missing, "missing", POLICIES)
-        min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
+        *limits, tol = map(self._option, ["min_ess", "min_weight", "max_weight", "tol"])
+        min_ess, low, high = check_weight_limits(*limits)
         check_number(self.max_iter, "max_iter", 1, integer=True)
-        check_number(self.tol, "tol", 0)
-        return Limits(min_ess, low, high, self.max_iter, float(self.tol))
+        check_number(tol, "tol", 0)
+        return Limits(min_ess, low, high, self.max_iter, float(tol))
+
+    def _option(self, name: str) -> Any:
+        return getattr(self, name)
 
     @property
     def _weighs_on_y(self) -> bool:
@@ -221,12 +235,18 @@ class Weigher(TableEstimator, ABC):
             left = max((abs(pair[3]) for pair in report.worst_pairs(1)), default=0)
             warn(
                 f"{type(self).__name__} stopped at max_iter={self.max_iter} with an ESS of "
-                f"{self.ess_:.3f} (the floor is {self.min_ess}) and correlations of up to "
+                f"{self.ess_:.3f} (the floor is {limits.min_ess}) and correlations of up to "
                 f"{left:.3f} left. The weights respect their limits, but are not the best. "
                 "Raise max_iter, tol or min_ess.",
                 ConvergenceWarning,
             )
+        if limits.min_ess < 1:
+            self._warn_of_balance()
         return self
+
+    def _warn_of_balance(self) -> None:
+        if self._report.balance and (problems := self._report.balance.problems):
+            warn(" ".join([*problems, self._cure]))
 
     def _weigh_table(self, table: Table) -> Array:
         if self._overfitted:
@@ -234,8 +254,11 @@ class Weigher(TableEstimator, ABC):
                 "The weigher had fewer than two rows for each pair of features, so its weights "
                 "carry over poorly to new rows. Fit a weigher on those rows instead."
             )
-        scores = self._function.clipped_scores(self._new_rows(self._usable(table)))
-        return table.spread(self._function.finish(scores, self._report.max_weight))
+        return table.spread(self._scored(self._usable(table)))
+
+    def _scored(self, table: Table) -> Array:
+        scores = self._function.clipped_scores(self._new_rows(table))
+        return self._function.finish(scores, self._report.max_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from stablefit._backend import _native
 from stablefit._backend.packed import one_above_another
 from stablefit._data.disk import walk
-from stablefit._data.features import FeatureMap, rough_maps, standardise
+from stablefit._data.features import AffineMap, FeatureMap, rough_maps, standardise
 from stablefit._data.rows import Rows
 from stablefit._data.schema import Schema
 from stablefit._solvers.weight_function import Solution
@@ -54,6 +54,21 @@ class ColumnStats:
     def means(self) -> Array:
         return self.rough.shift + self.rough_mean / self.rough.scale
 
+    @property
+    def scaler(self) -> AffineMap:
+        """`standard`, but a constant column keeps a scale, so that other rows can differ in it."""
+        factor = np.where(self.varies, self.standard.scale / self.rough.scale, 1)
+        return self.rough.standardised(self.rough_mean, factor)
+
+    def before_and_after(self, solution: Solution) -> list[tuple[float, Array, Array]]:
+        """After `report`: the effective rows, and the means and variances under `scaler`."""
+        rows, ratio = self.rows, self.scaler.scale / self.rough.scale
+        sizes = [part.effective_count() for part in (rows, rows.weighted(solution.weights))]
+        mean, factor = self._after
+        variances = np.divide(ratio, factor, out=np.zeros_like(ratio), where=factor > 0) ** 2
+        after = (mean - self.rough_mean) * ratio, variances
+        return [(sizes[0], np.zeros_like(ratio), self.varies * 1.0), (sizes[1], *after)]
+
     def outside_rare_levels(self, features: FeatureMap) -> Array | None:
         """If a column nearly always has its least or its greatest value: its standardised features
         there, with 0 for the other columns. None if there is no such column."""
@@ -92,7 +107,9 @@ class ColumnStats:
         low, high = np.concatenate([rank for rank in rows.comm.gather(ends) if rank]).T
         first_level = np.diff(sources, prepend=-1) > 0
         categorical = np.bincount(sources)[sources] > 1
-        mean, _, after = standardise(rows.weighted(solution.weights).moments(self.rough), names)
+        moments = rows.weighted(solution.weights).moments(self.rough)
+        mean, factor, after = standardise(moments, names)
+        self._after = mean, factor
         at_min, at_max = self._shares_at_bounds(solution)
         return Report(
             n_rows=rows.count,

@@ -15,6 +15,7 @@ from stablefit._data.features import (
     past_outliers,
     standardise,
 )
+from stablefit._data.rows import Rows
 from stablefit._data.schema import MAX_COLUMNS
 from stablefit._data.table import Table
 from stablefit._solvers.dual import Dual, Terms
@@ -30,15 +31,12 @@ from stablefit._weighers.report import Report
 # A column's Fourier features are nearly collinear. A lower λ would spend ESS, and thousands of
 # passes, on their faint differences.
 _RFF_RIDGE = 0.03
+_FURTHEST = 1e4  # deviations between a mean and its target
 
 
 class DualWeigher(Weigher):
     device: Device
     _takes_packed = True
-
-    @abstractmethod
-    def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
-        """The standardised features, the terms to make small, and the features' correlations."""
 
     def _plain_options(self) -> dict[str, Any]:
         return super()._plain_options() | {"device": str(self.device)}
@@ -47,11 +45,50 @@ class DualWeigher(Weigher):
         cuda.resolve(self.device)
         return super()._check_options()
 
+    def _match(
+        self,
+        stats: ColumnStats,
+        rows: Rows,
+        features: FeatureMap,
+        moments: Array,
+        goal: Array,
+        limits: Limits,
+    ) -> Solution:
+        """Weights for `rows` that move the features' means to `goal`, where that is not NaN.
+
+        `moments` are the features' in those rows.
+        """
+        mean, factor, correlation = standardise(moments, ["feature"] * len(goal))
+        factor = factor * ~np.isnan(goal)
+        goal, nothing = np.nan_to_num(goal), np.zeros_like(correlation)
+        gaps = (mean - goal) * factor
+        if np.abs(gaps).max() > _FURTHEST:
+            name = stats.schema.names[np.abs(gaps).argmax() * len(stats.schema.names) // len(gaps)]
+            raise ValueError(f"Column {name!r} is too far from its target for any weights.")
+        terms = Terms(nothing, (factor > 0) * 1.0, correlation, np.zeros((2, len(goal))), gaps)
+        # Given `usual`, the solver starts from the correlations, which are this problem's Hessian.
+        usual = stats.outside_rare_levels(features)
+        usual = np.zeros(len(goal)) if usual is None else usual
+        self._overfitted = 2 * len(terms.means) > rows.count
+        sample = stats.sample if rows is stats.rows else rows.sample()
+        return self._run(rows, sample, features.standardised(goal, factor), terms, usual, limits)
+
     def _minimise(
         self, stats: ColumnStats, features: FeatureMap, terms: Terms, limits: Limits
     ) -> Solution:
-        rows, name = stats.rows, type(self).__name__
-        device, usual = cuda.resolve(self.device), stats.outside_rare_levels(features)
+        usual = stats.outside_rare_levels(features)
+        return self._run(stats.rows, stats.sample, features, terms, usual, limits)
+
+    def _run(
+        self,
+        rows: Rows,
+        sample: Rows,
+        features: FeatureMap,
+        terms: Terms,
+        usual: Array | None,
+        limits: Limits,
+    ) -> Solution:
+        name, device = type(self).__name__, cuda.resolve(self.device)
         dual = Dual(rows, features, terms, limits.low, limits.high, device, usual)
         verbose = self.verbose if rows.comm.rank == 0 else False
         with progress_bar(verbose, desc=name, unit=" passes") as bar:
@@ -60,7 +97,15 @@ class DualWeigher(Weigher):
                 bar.set_postfix_str(f"ESS {ess:.3f}", refresh=False)
                 bar.update()
 
-            return solve(dual, stats.sample, limits, on_pass)
+            return solve(dual, sample, limits, on_pass)
+
+
+class PairWeigher(DualWeigher):
+    """It parts pairs of features."""
+
+    @abstractmethod
+    def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
+        """The standardised features, the terms to make small, and the features' correlations."""
 
     def _solve(self, table: Table, stats: ColumnStats, limits: Limits) -> tuple[Solution, Report]:
         rows, name = stats.rows, type(self).__name__
@@ -75,7 +120,7 @@ class DualWeigher(Weigher):
         return solution, stats.report(name, solution, fourier)
 
 
-class MappedWeigher(DualWeigher):
+class MappedWeigher(PairWeigher):
     """The user chooses the features, so a method supplies only its pairs."""
 
     features: str

@@ -5,10 +5,10 @@ from stablefit._data.table import Table
 from stablefit._solvers.dual import Terms
 from stablefit._utils.types import Array, Device, Seed
 from stablefit._weighers.column_stats import ColumnStats
-from stablefit._weighers.dual import DualWeigher
+from stablefit._weighers.dual import PairWeigher
 
 
-class GlobalBalancer(DualWeigher):
+class GlobalBalancer(PairWeigher):
     """Row weights under which each column, taken as a treatment, is balanced in all the others.
 
     A column with more than two values is first split at its median. The loss sums, over the

@@ -8,6 +8,7 @@ import numpy as np
 from stablefit._utils.display import Displayed, Table
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_number
+from stablefit._weighers.balance import Balance
 
 _SHOWN, _SHOWN_MEANS = 5, 20
 
@@ -43,6 +44,9 @@ class Report(Displayed):
     share_at_min, share_at_max : float
         The share of the rows whose weight is held at ``min_weight`` or ``max_weight``, the options.
         These and the means are None in a weigher that the first release saved.
+    balance : Balance or None
+        From `ConfounderBalancer` and `TargetBalancer`: standardised differences, variance ratios
+        and each group's effective rows.
     """
 
     n_rows: int
@@ -65,6 +69,7 @@ class Report(Displayed):
     mean_after: Array | None = None
     share_at_min: float | None = None
     share_at_max: float | None = None
+    balance: Balance | None = None
 
     @cached_property
     def min_eigenvalue_before(self) -> float:
@@ -105,6 +110,8 @@ class Report(Displayed):
             if items:
                 more = f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else ""
                 lines.append(f"{label}: {', '.join(items[:_SHOWN])}{more}")
+        if self.balance:
+            return lines + self.balance._lines()
         if not self._targeted.any():
             return [*lines, "There was no pair of columns to decorrelate."]
         varying = len(self.names) - len(self.constant)
@@ -145,6 +152,8 @@ class Report(Displayed):
         return [[(head, "before", "after", "in deviations"), *rows]]
 
     def _tables(self) -> list[Table]:
+        if self.balance:
+            return self.balance._tables() + self._means()
         if not self._targeted.any():
             return self._means()
         sizes = self._sizes()

@@ -13,6 +13,7 @@ from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
 from stablefit._utils.types import Estimator
 from stablefit._weighers import archive
+from stablefit._weighers.balance import Balance
 from stablefit._weighers.report import Report
 
 _FORMAT, _VERSION = "stablefit.weigher", 2
@@ -28,8 +29,17 @@ _RECORDS: dict[str, type] = {
     "reading": Reading,
     "schema": Schema,
     "report": Report,
+    "balance": Balance,
 }
-_CLASSES = ("ConfounderBalancer", "DVD", "Decorrelator", "GlobalBalancer", "SRDO", "VSR")
+_CLASSES = (
+    "ConfounderBalancer",
+    "DVD",
+    "Decorrelator",
+    "GlobalBalancer",
+    "SRDO",
+    "TargetBalancer",
+    "VSR",
+)
 
 
 def saved_class(weigher: object) -> Any:
@@ -82,7 +92,8 @@ def _rebuild(name: str, state: dict[str, Any]) -> Any:
         **state["options"]
     )
     for attribute in weigher._FITTED:
-        setattr(weigher, attribute, state["fitted"][attribute])
+        if attribute in state["fitted"] or not hasattr(weigher, attribute):
+            setattr(weigher, attribute, state["fitted"][attribute])
     for attribute in {"feature_names_in_", *weigher._PER_ROW} & state["fitted"].keys():
         setattr(weigher, attribute, state["fitted"][attribute])
     _check_shapes(weigher)
@@ -104,6 +115,9 @@ def _check_shapes(weigher: Estimator) -> None:
         (fitted.get("clusters_"), (count,)),
         (fitted.get("instability_"), (count, count)),
     ]
+    if table := report.balance:
+        expected += [(v, (len(table.names),)) for v in (table.smd_before, table.smd_after)]
+        expected += [(v, (len(table.groups),)) for v in (table.ess_before, table.ess_after)]
     if isinstance(score := weigher._function.score, RatioScore):  # a row meets one fold's form
         side = 1 + score.inputs(np.zeros((1, width))).shape[1]
         expected += [(form, (side, side)) for form in score.models]

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from stablefit._backend.packed import side_by_side
+from stablefit._data.columns import label_text
 from stablefit._data.disk import Lazy, walk
 from stablefit._data.rows import Rows
+from stablefit._utils.messages import some
 from stablefit._utils.types import Array
 from stablefit._utils.validation import as_vector, check_finite, label_codes
 
@@ -26,6 +28,29 @@ def distinct(column: Any, rows: Rows, most: int, name: str) -> Array:
                 found = [found[0][: most + 1]]
                 break
     return np.unique(np.concatenate([part for rank in rows.comm.gather(found) for part in rank]))
+
+
+def declared_order(y: Any) -> list[Any]:
+    """The levels of an ordered categorical of pandas, polars or Arrow. Empty for anything else."""
+    dtype = getattr(y, "dtype", None)
+    if dtype is not None and (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
+        return list(dtype.categories)
+    if getattr(getattr(y, "type", None), "ordered", False):
+        return list((y.combine_chunks() if hasattr(y, "chunks") else y).dictionary.to_pylist())
+    return []
+
+
+def in_order(classes: Array, order: list[Any], reference: Any) -> Array:
+    """The reference first, and the others in their declared order, or else as they are."""
+    labels, places = classes.tolist(), {label_text(label): i for i, label in enumerate(order)}
+    texts = [label_text(label) for label in labels]
+    if reference is not None:
+        if reference not in labels and label_text(reference) not in texts:
+            raise ValueError(f"reference is {reference!r}, but the classes are {some(labels, 8)}.")
+        places[
+            texts[labels.index(reference)] if reference in labels else label_text(reference)
+        ] = -1
+    return classes[np.argsort([places.get(text, len(order)) for text in texts], kind="stable")]
 
 
 def doses(column: Any, rows: Rows, classes: Array | None) -> Array:

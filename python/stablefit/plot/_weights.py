@@ -49,6 +49,8 @@ def correlations(weigher: Any) -> Any:
 def love(weigher: Any, *, count: int = 20) -> Any:
     """A love plot: each pair's absolute correlation before and after weighting.
 
+    For a balancer it shows each covariate's absolute standardised difference.
+
     Parameters
     ----------
     weigher : fitted weigher or reweighted model, or its report
@@ -57,19 +59,27 @@ def love(weigher: Any, *, count: int = 20) -> Any:
     """
     check_number(count, "count", 1, 500, integer=True)
     report = _report(weigher)
-    first, second = np.nonzero(np.triu(report._targeted, 1))
-    before, after = (
-        np.abs(m[first, second]) for m in (report.correlation_before, report.correlation_after)
-    )
+    if balance := report.balance:
+        before, after = np.abs(balance.smd_before), np.abs(balance.smd_after)
+    else:
+        first, second = np.nonzero(np.triu(report._targeted, 1))
+        before, after = (
+            np.abs(m[first, second]) for m in (report.correlation_before, report.correlation_after)
+        )
     shown = np.argsort(-np.maximum(before, after), kind="stable")[:count]
     figure, axes = panel(7, 1.3 + 0.24 * len(shown))
     rows = np.arange(len(shown))
     axes.hlines(rows, before[shown], after[shown], color="#dddddd", zorder=0)
     axes.plot(before[shown], rows, "o", color=BEFORE, label="before", clip_on=False)
     axes.plot(after[shown], rows, "D", color=AFTER, markersize=5, label="after", clip_on=False)
-    names = [f"{label(report.names[first[i]])} ~ {label(report.names[second[i]])}" for i in shown]
+    if balance:
+        names, measure = [label(balance.names[j]) for j in shown], balance.measure
+        axes.axvline(balance.tolerance, color="black", linewidth=0.6, linestyle="--")
+    else:
+        pairs = ((report.names[first[i]], report.names[second[i]]) for i in shown)
+        names, measure = [f"{label(a)} ~ {label(b)}" for a, b in pairs], "correlation"
     axes.set_yticks(rows, names, fontsize=9)
-    axes.set(xlabel="absolute correlation", xlim=(0, None), ylim=(max(len(shown), 1) - 0.5, -0.5))
+    axes.set(xlabel=f"absolute {measure}", xlim=(0, None), ylim=(max(len(shown), 1) - 0.5, -0.5))
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
 
