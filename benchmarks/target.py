@@ -38,7 +38,8 @@ if __name__ == "__main__":
     print("| | ms | ratio | largest SMD left | ESS |\n|---|---|---|---|---|")
     for name, w in weights.items():
         left = np.abs(np.average(X, 0, w) - target.mean(0)) / target.std(0)
+        ratio = seconds[name] / seconds["TargetBalancer"]
         print(
-            f"| {name} | {1e3 * seconds[name]:,.0f} | {seconds[name] / seconds['TargetBalancer']:.1f} "
+            f"| {name} | {1e3 * seconds[name]:,.0f} | {ratio:.1f} "
             f"| {left.max():.0e} | {w.mean() ** 2 / np.mean(w**2):.3f} |"
         )

@@ -123,6 +123,19 @@ def strength(tasks):
     show(summary(pd.DataFrame(logs).T), "")
 
 
+def matched(tasks):
+    """The plain model, on training rows weighted towards the test rows' numeric means."""
+    logs, weigher = {}, sf.TargetBalancer(min_ess=0.5, min_weight=0.05)
+    for name, whole in tasks.items():
+        for number, (train, test) in enumerate(real_tables.train_on_one(whole)):
+            with warnings.catch_warnings(action="ignore"):  # the floor often stops it short
+                weights = weigher.fit(train.X, target=test.X.mean(numeric_only=True)).weights_
+            plain = models(train.y)["Plain"]
+            errors = [error(plain.fit(train.X, train.y, w), test) for w in (weights, None)]
+            logs[name, number] = {"Means matched": np.log(errors[0] / errors[1])}
+    show(summary(pd.DataFrame(logs).T), "")
+
+
 def alarms(tasks):
     """How often the diagnosis acts on tables in which nothing was planted."""
     found = [models(y)["Stable"].fit(X, y).diagnosis_ for X, y in real_tables.assorted()]
@@ -162,7 +175,7 @@ if __name__ == "__main__":
     tables = {
         "one": partial(shifted, split=real_tables.train_on_one, given=False),
         "all-but-one": partial(shifted, split=real_tables.train_on_all_but_one, given=True),
-        **{function.__name__: function for function in (planted, strength, alarms)},
+        **{function.__name__: function for function in (planted, strength, matched, alarms)},
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")

@@ -102,20 +102,24 @@ void bind_passes(py::module_& module) {
       },
       "x"_a.noconvert(), "map"_a, "form"_a);
 
-  module.def(
-      "dual_pass",
-      [](const X& x, const Optional<T>& base, const py::object& map, const Dense<double>& form,
-         T low, T high) {
-        const Rows<T, X> rows(x, map);
-        const T* weights = dense_data(base, {rows.count}, "base");
-        const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
-        const Output<double> moments({rows.size, rows.size});
-        const double spread = without_gil([&] {
-          return dual_pass(rows.x, weights, rows.map, coefficients, low, high, moments.data);
-        });
-        return py::make_tuple(moments.array, spread);
-      },
-      "x"_a.noconvert(), "base"_a, "map"_a, "form"_a, "low"_a, "high"_a);
+  const auto bind = [&](const char* name, auto pass) {
+    module.def(
+        name,
+        [pass](const X& x, const Optional<T>& base, const py::object& map,
+               const Dense<double>& form, T low, T high) {
+          const Rows<T, X> rows(x, map);
+          const T* weights = dense_data(base, {rows.count}, "base");
+          const double* coefficients = dense_data(form, {rows.size, rows.size}, "form");
+          const Output<double> moments({rows.size, rows.size});
+          const double spread = without_gil([&] {
+            return pass(rows.x, weights, rows.map, coefficients, low, high, moments.data);
+          });
+          return py::make_tuple(moments.array, spread);
+        },
+        "x"_a.noconvert(), "base"_a, "map"_a, "form"_a, "low"_a, "high"_a);
+  };
+  bind("dual_pass", [](const auto&... arguments) { return dual_pass(arguments...); });
+  if constexpr (std::is_same_v<X, Strided<T>>) bind("linear_pass", linear_pass<T>);
 }
 
 template <class T>

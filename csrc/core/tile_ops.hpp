@@ -116,6 +116,8 @@ struct TileOps {
   void (*extremes)(const T* values, Index count, T* ends);
   // With w = clip(scores, low, high): returns Σ base (w - 1)², then multiplies base by w.
   T (*clip_weights)(const T* scores, Index rows, T low, T high, T* base);
+  // The same for scores = slopes · u. Also adds Σᵢ baseᵢ wᵢ uᵢ to `sums`.
+  T (*add_linear)(Tile<T> tile, const T* slopes, T low, T high, T* base, T* sums, Lookahead ahead);
 };
 
 struct SimdPath {

@@ -90,6 +90,22 @@ double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, con
   return totals[0];
 }
 
+template <class T>
+double linear_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
+                   T low, T high, double* moments) {
+  const TileOps<T>& ops = tile_ops<T>();
+  const Index size = 1 + map.features();
+  std::vector<T> slopes(size);
+  for (Index j = 0; j < size; ++j) slopes[j] = static_cast<T>((j ? 2 : 1) * form[j]);
+  const auto totals = sweep(ops, x, base, map, {0, 1 + size}, [&](const Step<T>& step) {
+    step.sums[size] +=
+        ops.add_linear(step.tile, slopes.data(), low, high, step.weights, step.sums, step.ahead);
+  });
+  std::fill_n(moments, size * size, 0.0);
+  std::copy_n(totals.data(), size, moments);
+  return totals[size];
+}
+
 double mixture_pass(Matrix<const double> x, const double* weights, const double* forms, Index count,
                     double* moments) {
   const SimdPath& path = active_path();
@@ -138,6 +154,8 @@ void write_features(Matrix<const T> x, const FeatureMap<T>& map, Matrix<T> out) 
   template void row_scores(Matrix<const T>, const FeatureMap<T>&, const double*, T*);             \
   template double dual_pass(Matrix<const T>, const T*, const FeatureMap<T>&, const double*, T, T, \
                             double*);                                                             \
+  template double linear_pass(Matrix<const T>, const T*, const FeatureMap<T>&, const double*, T,  \
+                              T, double*);                                                        \
   template void row_products(Matrix<const T>, const T*, const FeatureMap<T>&, const T*,           \
                              Matrix<T>);                                                          \
   template void write_features(Matrix<const T>, const FeatureMap<T>&, Matrix<T>);

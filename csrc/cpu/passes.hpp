@@ -21,6 +21,12 @@ template <class T>
 double dual_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
                  T low, T high, double* moments);
 
+// The same for a form that is 0 outside its first row and column. Only the first row of `moments`
+// is summed, and the rest is 0.
+template <class T>
+double linear_pass(Matrix<const T> x, const T* base, const FeatureMap<T>& map, const double* form,
+                   T low, T high, double* moments);
+
 // One step of EM for a mixture of count + 1 components. uᵢᵀ formsₖ uᵢ is the log-odds of component
 // k against the last, and rᵢₖ the probability that follows. Sets momentsₖ = Σᵢ wᵢ rᵢₖ uᵢuᵢᵀ for k
 // under `count`, and returns Σᵢ wᵢ log(1 + Σₖ exp(uᵢᵀ formsₖ uᵢ)).

@@ -55,6 +55,11 @@ def test_passes_match_the_reference(simd, dtype, shape, make_map, order):
         expected = reference.dual_pass(z, 1 if weights is None else base, form, 0.7, 1.4)
         assert_close(moments, expected[0], tolerance)
         assert_close(spread, expected[1], tolerance)
+    form[1:, 1:] = 0
+    moments, spread = _native.linear_pass(X, base, features, form, 0.7, 1.4)
+    expected = reference.dual_pass(z, base, form, 0.7, 1.4)
+    assert_close(moments[0], expected[0][0], tolerance)
+    assert_close(spread, expected[1], 10 * tolerance)
 
 
 def mostly_zeros(n, p, dense, dtype):

@@ -169,6 +169,14 @@ def test_files_of_version_1_still_open(name):
     assert loaded.weights_.std() > 0.1 and "240 rows" in str(loaded.report())
 
 
+@pytest.mark.parametrize("name", ["att", "target"])
+def test_balancers_of_version_2_still_open(name):
+    loaded, X = sf.load(SAMPLES / f"weigher-2-{name}.sf"), mixed_table()
+    assert_close(loaded.weigh(X, labels(X)), loaded.weights_, 1e-9)
+    balance = loaded.report().balance
+    assert np.abs(balance.smd_after).max() < np.abs(balance.smd_before).max() / 2
+
+
 def test_a_file_of_version_2_still_opens():
     loaded, X = sf.load(SAMPLES / "weigher-2-gaps.sf"), mixed_table()
     X.loc[::7, ["a", "site"]] = None

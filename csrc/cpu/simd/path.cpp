@@ -34,6 +34,7 @@ constexpr TileOps<T> kOps{
     .sum_of_products = sum_of_products<T>,
     .extremes = extremes<T>,
     .clip_weights = clip_weights<T>,
+    .add_linear = add_linear<T>,
 };
 
 }  // namespace

@@ -35,11 +35,12 @@ def draw(records: list[dict[str, Any]], processor: str, path: Path) -> None:
         ratios.plot([r["ratio"] for r in own], [cases[_case(r)] for r in own], label=label, **style)
         points = [(r["gemm_share"] / r["bandwidth_share"], r) for r in own if r["gemm_share"]]
         roof.plot([x for x, _ in points], [r["gemm_share"] for _, r in points], **style)
-        for x, r in points if name == OURS and len(points) <= 12 else ():
+        shapes = {f"{r['rows']:,} × {r['columns']:,}": (x, r["gemm_share"]) for x, r in points}
+        for shape, point in shapes.items() if name == OURS else ():
             place: Any = {"xytext": (5, -9), "textcoords": "offset points", "fontsize": 7}
-            roof.annotate(f"{r['rows']:,} × {r['columns']:,}", (x, r["gemm_share"]), **place)
+            roof.annotate(shape, point, **place)
     roof.set(xscale="log", yscale="log", title=processor, ylabel="share of the GEMM rate")
-    low, high = min(roof.get_xlim()[0], 0.2), max(2 * roof.get_xlim()[1], 5)
+    low, high = min(roof.get_xlim()[0], 0.2), max(3 * roof.get_xlim()[1], 5)
     roof.plot([low, 1, high], [low, 1, 1], color="black", linewidth=1)
     roof.set(xlabel="flops for each byte read, over the machine's balance")
     ratios.set(xscale="log", xlabel="time over stablefit's", title="Ratios")

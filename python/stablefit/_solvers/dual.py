@@ -45,7 +45,7 @@ class Terms:
         are the features' means, if they are centred on a target."""
         self.factors = np.ones((2, len(pair_weights))) if factors is None else factors
         self.pair_weights, self.mean_weights = pair_weights, mean_weights
-        self.correlation = correlation
+        self.correlation, self.linear = correlation, not pair_weights.any()
         self.size = len(pair_weights) + 1
         weights = np.zeros((self.size, self.size))
         weights[0] = [1, *mean_weights]
@@ -90,17 +90,18 @@ class Dual:
     @cached_property
     def _run_pass(self) -> Callable[[Array, float, float], tuple[Array, float]]:
         rows = self.rows
+        on_cpu = partial(_cpu_pass, self.terms.linear and not rows.is_packed)
         if len(rows.X) == 0:
-            return partial(_cpu_pass, rows, None)
+            return partial(on_cpu, rows, None)
         if self.device is not None:
             from stablefit._backend.cuda.compose import DevicePass
 
             sample_weight = None if rows.sample_weight is None else rows.sample_weight[:]
             return DevicePass(self.device, np.asarray(rows.X[:]), sample_weight, self.features)
         if rows.is_packed or len(rows.X) * self.terms.size > _CACHED_VALUES:
-            return partial(_cpu_pass, rows, self.features)
+            return partial(on_cpu, rows, self.features)
         return partial(
-            _cpu_pass, Rows(_native.features(rows.X[:], self.features), rows.sample_weight), None
+            on_cpu, Rows(_native.features(rows.X[:], self.features), rows.sample_weight), None
         )
 
     def same_as(self, other: "Dual") -> bool:
@@ -152,9 +153,10 @@ class Dual:
 
 
 def _cpu_pass(
-    rows: Rows, features: FeatureMap | None, form: Array, low: float, high: float
+    linear: bool, rows: Rows, features: FeatureMap | None, form: Array, low: float, high: float
 ) -> tuple[Array, float]:
-    results = (_native.dual_pass(X, w, features, form, low, high) for X, w in rows.blocks())
+    kernel = _native.linear_pass if linear else _native.dual_pass
+    results = (kernel(X, w, features, form, low, high) for X, w in rows.blocks())
     moments, squares = next(results, None) or (np.zeros_like(form), 0.0)
     for more_moments, more_squares in results:
         moments += more_moments

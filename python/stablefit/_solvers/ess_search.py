@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -175,9 +176,12 @@ def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: 
     solver = RidgeLBFGS(first.evaluate, dual.origin(), shape, _first_ridge(dual))
     search = _Search(solver, limits, on_pass)
     if rehearse:
-        rehearsal = _Search(solver, replace(limits, tol=1e-3), on_pass)
+        rough = limits if dual.terms.linear else replace(limits, tol=1e-3)
+        rehearsal = _Search(solver, rough, on_pass)
         rehearsal.run()
-        solver.switch(dual.evaluate)
+        # For means alone the sample's true Hessian is cheap, and beats what L-BFGS has learnt.
+        known = partial(curvature.Exact(first), solver.x) if dual.terms.linear else None
+        solver.switch(dual.evaluate, known)
         search.slope, search.passes = rehearsal.slope, 1
     if dual.usual is not None and len(dual.terms.means) <= _MOST_EXACT_TERMS:
         solver.exact = curvature.Exact(dual)

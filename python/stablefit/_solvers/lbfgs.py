@@ -65,8 +65,12 @@ class RidgeLBFGS:
     def dependence(self) -> float:
         return math.sqrt(dot(self._point.gradient[1:], self._point.gradient[1:]))
 
-    def switch(self, evaluate: Callable[[Array], Point]) -> None:
-        """Go on with a similar f, keeping the position and the curvature. Costs one pass."""
+    def switch(self, evaluate: Callable[[Array], Point], curvature: Curvature | None) -> None:
+        """Go on with a similar f, keeping the position, and the curvature unless a better one is
+        given. Costs one pass."""
+        if curvature:
+            self._curvature = curvature
+            self._pairs.clear()
         self._evaluate, self._point = evaluate, evaluate(self.x)
 
     def solve(self, ridge: float, tol: float, before_pass: Callable[[], None]) -> None:

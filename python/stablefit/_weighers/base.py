@@ -48,6 +48,7 @@ class Weigher(TableEstimator, ABC):
         *("_schema", "_means", "_function", "_report", "_overfitted"),
     )
     _PER_ROW: ClassVar[tuple[str, ...]] = ("weights_",)
+    _UNSAVED: ClassVar[tuple[str, ...]] = ()  # the user's own rows, which are None after `load`
     # What `_fit` takes as y: nothing, "environments", or "treatments", which `weigh` needs too.
     _y_holds: ClassVar[str | None] = None
     _overfitted: bool

@@ -96,6 +96,7 @@ def _rebuild(name: str, state: dict[str, Any]) -> Any:
             setattr(weigher, attribute, state["fitted"][attribute])
     for attribute in {"feature_names_in_", *weigher._PER_ROW} & state["fitted"].keys():
         setattr(weigher, attribute, state["fitted"][attribute])
+    vars(weigher).update(dict.fromkeys(weigher._UNSAVED))
     _check_shapes(weigher)
     return weigher
 
