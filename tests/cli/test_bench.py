@@ -57,7 +57,7 @@ def test_a_right_contender_is_timed(function, only, capsys):
         ("--contender mine.py:column", "should have shape (500,)"),
         ("--contender mine.py:words", "not an array of numbers"),
         ("--contender mine.py:broken", "ZeroDivisionError"),
-        ("--contender mine.py:spoils", "disagree"),
+        ("--contender mine.py:spoils", "change its arguments"),
         ("--contender mine.py:absent", "no function 'absent'"),
         ("--contender mine.py", "FILE:FUNCTION"),
         ("--contender mine.py:right --only fit", "one of loss"),

@@ -88,6 +88,20 @@ def test_limits_that_are_given_hold_even_at_the_whole_tables_defaults():
     assert default.ess_ == pytest.approx(0.9, abs=1e-4)
 
 
+def test_fourier_features_do_not_inflate_the_standard_error():
+    X, treated, outcome = study(1)
+    plain = sf.ConfounderBalancer(estimand="att").fit(X, treated).estimate(outcome).std_error
+    for seed in range(6):
+        balancer = sf.ConfounderBalancer(estimand="att", features="rff", random_state=seed)
+        assert 0.8 < balancer.fit(X, treated).estimate(outcome).std_error / plain < 1.3
+
+
+def test_a_reference_is_found_however_a_flag_is_spelled():
+    X, treated, _ = study(1)
+    for y, reference in [(treated, True), (treated * 1.0, "True"), (treated * 1, "1")]:
+        assert sf.ConfounderBalancer(reference=reference).fit(X, y).classes_[0] == 1
+
+
 def test_the_standard_error_of_the_effect_on_the_treated():
     X, treated, outcome = study(1)
     balancer = sf.ConfounderBalancer(estimand="att").fit(X, treated)
@@ -196,6 +210,8 @@ def test_estimates_with_gaps_and_after_saving(tmp_path):
     assert str(loaded.report()) == str(balancer.report())
     with pytest.raises(ValueError, match="X="):
         loaded.estimate(outcome)
+    with pytest.raises(ValueError, match="their order"):
+        loaded.estimate(outcome, X=np.vstack([X[:1], X[:0:-1]]))
     assert_close(loaded.fit(X, treated).weights_, balancer.weights_, 1e-9)
 
 
@@ -237,6 +253,17 @@ def test_a_target_is_the_same_as_a_table_a_file_or_a_mapping(survey, tmp_path):
         assert_close(sf.TargetBalancer().fit(sample, target=same).weights_, w, 1e-6)
     weigher.save(tmp_path / "w.sf")
     assert np.array_equal(sf.load(tmp_path / "w.sf").weigh(survey), w)
+
+
+def test_gaps_in_a_target_do_not_pull_it_to_the_sample(survey):
+    target = survey[survey["age"] + 20 * np.sin(range(900)) > 40].copy()
+    target.iloc[::2, 0], target.iloc[::3, 2] = np.nan, None
+    w = sf.TargetBalancer(missing="fill").fit(survey, target=target).weights_
+    assert np.average(survey["age"], weights=w) == pytest.approx(target["age"].mean())
+    share = target["region"].value_counts(normalize=True)["west"]
+    assert np.average(survey["region"] == "west", weights=w) == pytest.approx(share)
+    with pytest.raises(ValueError, match="only gaps in column 'age'"):
+        sf.TargetBalancer(missing="fill").fit(survey, target=target.assign(age=np.nan))
 
 
 def test_what_a_mapping_does_not_name_is_left_free(survey):

@@ -17,8 +17,8 @@ def read(path: Path) -> Run:
         run = json.loads(path.read_bytes())
         if not all(record["seconds"] > 0 for record in _by_case(run).values()):
             raise ValueError("a time is not positive")
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not the output of stablefit bench --json: {error}") from None
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{path} is not the output of stablefit bench --json.") from None
     return run
 
 

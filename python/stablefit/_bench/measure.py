@@ -55,9 +55,11 @@ def measure(
                 first = calls[key]()
                 expected = first if expected is None else expected
                 memory[key] = _peak_memory(calls[key])
-                if benchmark.same_result:  # a later call too, in case the first spoiled something
-                    for result in (first, calls[key]()) if contender in guests else (first,):
-                        check_agreement(expected, result, contender.name, dtype)
+                if benchmark.same_result:
+                    check_agreement(expected, first, contender.name, dtype)
+                if contender in guests:
+                    again = f"{contender.name}, on a later call (does it change its arguments?),"
+                    check_agreement(expected, calls[key](), again, dtype)
     if benchmark.flops:
         calls |= {
             (count, limit): call for limit, (call, _) in _limits(dtype).items() for count in threads

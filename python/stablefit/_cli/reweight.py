@@ -137,6 +137,9 @@ def _target(options: argparse.Namespace) -> Any:
         shared = {name: getattr(options, name) for name in ("missing", "na_values", "keep_values")}
         return sf.Stream(options.target, **shared, verbose=False if options.quiet else None)
     try:
-        return dict(json.loads(Path(options.target).read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{options.target} is not a JSON object of columns: {error}") from None
+        content = json.loads(Path(options.target).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{options.target} is not JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{options.target} is not a JSON object from columns to means or shares.")
+    return content

@@ -17,11 +17,11 @@ from stablefit._utils.types import Array
 _ROWS_PER_FEATURE = 2  # with fewer, a regression would fit the noise away
 
 
-def _fit(features: Any, values: Array, mass: Array) -> tuple[Array, float]:
+def _fit(features: Any, values: Array, mass: Array, ridge: float) -> tuple[Array, float]:
     width = features.shape[1]
     if np.count_nonzero(mass) < _ROWS_PER_FEATURE * (width + 1):
         return np.zeros(width), float(np.average(values, weights=mass))
-    return least_squares(Rows(features, mass), values, ["feature"] * width, 0, 0)
+    return least_squares(Rows(features, mass), values, ["feature"] * width, ridge, 0)
 
 
 def _predict(features: Any, coef: Array, intercept: float) -> Array:
@@ -33,13 +33,13 @@ def _part_in_mean(values: Array, mass: Array) -> Array:
 
 
 def of_differences(
-    features: Any, outcome: Array, codes: Array, mass: Array, target: Array
+    features: Any, outcome: Array, codes: Array, mass: Array, target: Array, ridge: float
 ) -> Array:
     """For each group after the first. `target` is the weight of each row in the target."""
     errors, reference = [], None
     for group in range(int(codes.max()) + 1):
         own = mass * (codes == group)
-        fitted = _predict(features, *_fit(features, outcome, own))
+        fitted = _predict(features, *_fit(features, outcome, own, ridge))
         influence = _part_in_mean(outcome - fitted, own) + _part_in_mean(fitted, target)
         if reference is None:
             reference = influence
@@ -48,13 +48,15 @@ def of_differences(
     return np.array(errors)
 
 
-def of_slope(features: Any, outcome: Array, dose: Array, mass: Array, base: Array) -> float:
+def of_slope(
+    features: Any, outcome: Array, dose: Array, mass: Array, base: Array, ridge: float
+) -> float:
     """The balanced terms are the dose, the features, and their products, whose target is 0."""
     dose, outcome = (v - np.average(v, weights=mass) for v in (dose, outcome))
     spread = np.average(dose**2, weights=mass)
     scores = dose * (outcome - dose * np.average(dose * outcome, weights=mass) / spread) / spread
     terms = Lazy(lambda z, d: np.column_stack([d, z, z * d[:, None]]), features, dose)
-    coef, intercept = _fit(terms, scores, mass)
+    coef, intercept = _fit(terms, scores, mass, ridge)
     residuals = scores - _predict(terms, coef, intercept)
     means = _predict(terms, coef * (np.arange(len(coef)) <= features.shape[1]), 0)
     return float(np.linalg.norm(_part_in_mean(residuals, mass) + _part_in_mean(means, base)))

@@ -134,11 +134,12 @@ class ConfounderBalancer(TreatmentWeigher):
 
     @property
     def _cure(self) -> str:  # type: ignore[override]
-        cure = "Lower min_ess or min_weight, merge rare levels, or drop rows with no counterpart."
-        if self._focus is None and self.classes_ is not None and len(self.classes_) == 2:
-            cure += (
-                f" The data may still give the effect on one group: {option('estimand', 'att')}."
-            )
+        cure = "Merge rare levels, drop rows with no counterpart, or "
+        if self._focus is not None:
+            return cure + "loosen any limit on the weights."
+        cure += f"lower {option('min_ess')} and {option('min_weight')}."
+        if self.classes_ is not None and len(self.classes_) == 2:
+            cure += f" The effect on one group may be in reach: {option('estimand', 'att')}."
         return cure
 
     def _note_y(self, y: VectorLike) -> None:

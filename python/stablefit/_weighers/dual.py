@@ -30,7 +30,7 @@ from stablefit._weighers.report import Report
 
 # A column's Fourier features are nearly collinear. A lower λ would spend ESS, and thousands of
 # passes, on their faint differences.
-_RFF_RIDGE = 0.03
+RFF_RIDGE = 0.03
 _FURTHEST = 1e4  # deviations between a mean and its target
 
 
@@ -133,7 +133,7 @@ class MappedWeigher(PairWeigher):
     def _check_options(self) -> Limits:
         check_choice(self.features, "features", ["rank", "linear", "rff"])
         check_number(self.n_frequencies, "n_frequencies", 1, integer=True)
-        ridge = _RFF_RIDGE if self.features == "rff" else 0.0
+        ridge = RFF_RIDGE if self.features == "rff" else 0.0
         return replace(super()._check_options(), least_ridge=ridge)
 
     def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit._backend import _native
-from stablefit._data.disk import Lazy, mappings
+from stablefit._data.disk import Lazy, mappings, walk
+from stablefit._data.features import FourierMap
 from stablefit._io.stream import as_stream
 from stablefit._solvers.effect import of_differences, of_slope
 from stablefit._utils.messages import warn
@@ -17,7 +18,7 @@ from stablefit._utils.validation import (
     check_finite,
     check_number,
 )
-from stablefit._weighers.dual import MappedWeigher
+from stablefit._weighers.dual import RFF_RIDGE, MappedWeigher
 from stablefit._weighers.estimate import Estimate
 
 BALANCED = 0.05  # between equal groups, a standardised difference of means of 0.1
@@ -93,13 +94,17 @@ class TreatmentWeigher(MappedWeigher):
                 )
             outcome = X._reader("fill").numbers(outcome)
         values, mass = self._outcome(outcome)
-        (features, rows), classes = self._balanced_features(X), self.classes_
+        (features, rows), classes = self._balanced_features(X, mass), self.classes_
         self._warn_of_balance()
         base = np.ones(len(mass)) if self._base is None else self._base
         if (focus := self._focus) is not None:
             base = base * (self._dose == focus)
         arrays = (part[rows] for part in (values, self._dose.astype(np.float64), mass, base))
-        errors = np.atleast_1d((of_slope if classes is None else of_differences)(features, *arrays))
+        # Fourier features are nearly collinear: without the solver's ridge a fit would extrapolate.
+        score: Any = self._function.score
+        ridge = RFF_RIDGE if isinstance(score.features, FourierMap) else 0
+        method: Any = of_slope if classes is None else of_differences
+        errors = np.atleast_1d(method(features, *arrays, ridge))
         labels = [None, None] if classes is None else classes.tolist()
         return Estimate.of(
             self._effect(values, mass), errors.tolist(), labels, confidence, self._fitted_estimand
@@ -115,7 +120,7 @@ class TreatmentWeigher(MappedWeigher):
         check_finite(values, name="outcome")
         return values - np.average(values, weights=mass), mass
 
-    def _balanced_features(self, X: TableLike) -> tuple[Any, Any]:
+    def _balanced_features(self, X: TableLike, mass: Array) -> tuple[Any, Any]:
         """The covariates' features in the training rows, and those rows' places in the input."""
         if self._training is not None:
             covariates, kept = self._training
@@ -129,7 +134,20 @@ class TreatmentWeigher(MappedWeigher):
                 f"X has {count:,} rows, and the training table had {len(self._dose):,}."
             )
         score: Any = self._function.score
-        lead = len(self._report.names) - covariates.shape[1]
+        rows, report = slice(None) if kept is None else kept, self._report
+        lead = len(report.names) - covariates.shape[1]
+        if report.mean_after is not None:
+            blocks = walk(covariates, mass[rows] / mass.sum(), step=4096)
+            means, known = (
+                sum(w @ np.asarray(block) for block, w in blocks),
+                report.mean_after[lead:],
+            )
+            if (
+                np.abs(means - known) > 1e-3 * report.deviations[lead:] + 1e-6 * np.abs(known)
+            ).any():
+                raise ValueError(
+                    "The covariates differ from the training rows, or from their order."
+                )
 
         def features(block: Any) -> Array:
             if not len(block):
@@ -139,7 +157,7 @@ class TreatmentWeigher(MappedWeigher):
                 z = _native.features(padded, score.features)
             return z[:, lead * getattr(score.features, "count", 1) :]
 
-        return Lazy(features, covariates), slice(None) if kept is None else kept
+        return Lazy(features, covariates), rows
 
     def _effect(self, values: Array, mass: Array) -> Any:
         if self.classes_ is not None and len(self.classes_) > 2:

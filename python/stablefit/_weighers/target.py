@@ -7,7 +7,9 @@ import numpy as np
 from stablefit._data.comm import ALONE, Comm
 from stablefit._data.encoder import UnknownLevel
 from stablefit._data.estimator import all_or_nothing
+from stablefit._data.schema import Schema
 from stablefit._data.table import Table
+from stablefit._io.stream import as_stream
 from stablefit._solvers.ess_search import Limits
 from stablefit._solvers.weight_function import Solution
 from stablefit._utils.types import Device, Seed, TableLike, VectorLike
@@ -47,9 +49,7 @@ class TargetBalancer(DualWeigher):
     array([ 0.5, -0.2])
     """
 
-    _cure = (
-        "Lower min_ess or min_weight, raise max_weight, merge rare levels, or match fewer columns."
-    )
+    _cure = "Merge rare levels, match fewer columns, or loosen any limit on the weights."
 
     def __init__(
         self,
@@ -115,13 +115,40 @@ class TargetBalancer(DualWeigher):
         if is_mapping(self._target):
             means = (asked_means(self._target, stats) - stats.means)[None] * stats.scaler.scale
             return Groups(np.zeros(1), means, np.zeros_like(means))
+        schema, target = (
+            replace(stats.schema, means=stats.means),
+            as_stream(self._target) or self._target,
+        )
+        found = self._measured(target, schema, stats)
+        if self.missing != "fill" and getattr(target, "missing", None) != "fill":
+            return found
+        # Gaps were filled with the sample's means, which are 0 here. Filling them with 1 in their
+        # place shows each column's share of gaps, and so the means of the target's own values.
+        ones = stats.means + 1 / stats.scaler.scale
+        moved = [
+            c and replace(c, shares=ones[schema.sources == j])
+            for j, c in enumerate(schema.categories)
+        ]
+        other = self._measured(target, replace(schema, means=ones, categories=moved), stats)
+        present = 1 - (other.means - found.means)
+        if present.min() < 1e-6:
+            raise ValueError(
+                f"The target has only gaps in column {schema.names[present.argmin()]!r}."
+            )
+        means, squares = found.means / present, (found.variances + found.means**2) / present
+        return Groups(found.sizes, means, np.maximum(squares - means**2, 0) * (found.variances > 0))
+
+    def _measured(self, target: TableLike, schema: Schema, stats: ColumnStats) -> Groups:
         with warnings.catch_warnings(action="error", category=UnknownLevel):
             try:
-                table = self._read_new(self._target, None, replace(stats.schema, means=stats.means))
+                table = self._read_new(target, None, schema)
             except UnknownLevel as unknown:
                 raise lacking(unknown.column, unknown.level) from None
             except ValueError as error:
-                raise ValueError(f"In the target: {error}") from None
+                cause = str(error).replace(
+                    f"The fitted {type(self).__name__} names", "the sample has"
+                )
+                raise ValueError(f"In the target: {cause}") from None
         if len(table.rows.X) == 0:
             raise ValueError("The target has no rows, or none without a missing value.")
         return Groups.of(table.rows, stats.scaler)

@@ -1,5 +1,6 @@
 """The means that a mapping from columns to means or shares asks for."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,10 @@ def asked_means(target: Any, stats: ColumnStats) -> Array:
             shares = _shares(name, flags, Category([str(label_text(v)) for v in levels], means[:0]))
             means[own] = np.where(np.isnan(shares), 1 - np.nansum(shares), shares) @ levels
         else:
-            check_number(value, f"The target's mean of {name!r}", -np.finfo(float).max)
+            if not (isinstance(value, Real) and np.isfinite(float(value))):
+                raise ValueError(
+                    f"The target's mean of {name!r} must be a finite number; got {value!r}."
+                )
             means[own] = value
     return means
 

@@ -45,11 +45,12 @@ def in_order(classes: Array, order: list[Any], reference: Any) -> Array:
     labels, places = classes.tolist(), {label_text(label): i for i, label in enumerate(order)}
     texts = [label_text(label) for label in labels]
     if reference is not None:
-        if reference not in labels and label_text(reference) not in texts:
+        # A file's true and false are read as numbers.
+        names = [label_text(reference), {"true": "1", "false": "0"}.get(str(reference).lower())]
+        same = [text for label, text in zip(labels, texts, strict=True) if label == reference]
+        if not (same := same or [name for name in names if name in texts]):
             raise ValueError(f"reference is {reference!r}, but the classes are {some(labels, 8)}.")
-        places[
-            texts[labels.index(reference)] if reference in labels else label_text(reference)
-        ] = -1
+        places[same[0]] = -1
     return classes[np.argsort([places.get(text, len(order)) for text in texts], kind="stable")]
 
 
