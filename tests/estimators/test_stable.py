@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
@@ -125,6 +126,13 @@ NAMING = make_column_transformer(
     "estimator", [Ridge(), KNeighborsRegressor(), make_pipeline(NAMING, Ridge())]
 )
 def test_any_estimator_is_blind_to_the_dropped_column(estimator, convert):
+    by_name = hasattr(estimator, "steps") and convert is pl.from_pandas
+    if (
+        by_name
+        and sklearn.__version__.startswith("1.8")
+        and not hasattr(pl.DataFrame, "__dataframe__")
+    ):
+        pytest.skip("scikit-learn 1.8 cannot pick columns from this polars' frames")
     X, y = wages(1000)
     X = X.assign(planted=echo(y)).set_index(np.arange(1000)[::-1])
     model = pickle.loads(pickle.dumps(sf.StableRegressor(estimator).fit(convert(X), y)))

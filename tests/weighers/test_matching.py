@@ -52,6 +52,7 @@ def survey():
     return pd.DataFrame({"age": 40 + 9 * X[:, 0], "owner": X[:, 1] > 0, "region": region})
 
 
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # SciPy 1.13's SLSQP
 @pytest.mark.parametrize("limits", [{}, {"min_weight": 0.2, "max_weight": 2.6}], ids=str)
 @pytest.mark.parametrize("seed", range(3))
 def test_target_weights_solve_the_programme(seed, limits):
