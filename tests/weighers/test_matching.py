@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 import stablefit as sf
 from reference.decorrelation import ess
+from stablefit.plot import love
 from support import assert_close, correlated, uneven_weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -159,7 +160,7 @@ def test_the_balance_table():
         variances = [np.cov(x.T, aweights=own, bias=True).diagonal() for x, own in groups]
         assert_close(table.variance_ratio_after, variances[1] / variances[0], 1e-9)
         assert_close(table.ess_after, [len(own) * ess(own) for _, own in groups], 1e-9)
-    dots = sf.plot.love(balancer).axes[0].lines[0].get_xdata()
+    dots = love(balancer).axes[0].lines[0].get_xdata()
     assert_close(dots, np.sort(np.abs(table.smd_before))[::-1], 1e-12)
     assert "True less False" in str(balancer.report())
 
