@@ -169,6 +169,11 @@ class Link:
         # shows itself by the shapes of the noise, or by following the others.
         lead = self._direction(column, others)
         follows = len(others) and self._shows(self._values[:, None] * rest, 0)
+        if data.labels and len(others) and not follows:
+            # On few rows, one test along the others' prediction shows what one for each misses.
+            gram, links = data.moments[np.ix_(others, others)], data.moments[others, 1]
+            predicted = rest @ np.linalg.lstsq(gram, links, 1e-10)[0]
+            follows = self._shows((self._values * predicted)[:, None], 0)
         if lead > bars.clear_lead or (follows and (data.labels or lead > -bars.lost_lead)):
             return None
         return "in doubt: uneven, but as likely a cause"
