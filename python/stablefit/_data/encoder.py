@@ -241,6 +241,10 @@ def _spread(schema: Schema, positions: dict[int, Array], block: Array) -> Array 
             continue
         level, shares = positions[j][block[:, j].astype(np.intp)], category.shares
         known, unknown = np.flatnonzero(level >= 0), np.flatnonzero(level < 0)
+        if dense[start : start + len(shares)].all():
+            out[known, place[start] + level[known]] = 1
+            out[unknown, place[start] : place[start] + len(shares)] = shares
+            continue
         rows = np.r_[known, unknown.repeat(len(shares))]
         columns = start + np.r_[level[known], np.tile(np.arange(len(shares)), len(unknown))]
         values, at = np.r_[np.ones(len(known)), np.tile(shares, len(unknown))], dense[columns]

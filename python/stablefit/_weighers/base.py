@@ -131,17 +131,13 @@ class Weigher(TableEstimator, ABC):
     def _read_new(self, X: TableLike, y: VectorLike, schema: Schema, with_y: bool = True) -> Table:
         with_y &= self._weighs_on_y
         if (stream := as_stream(X)) is not None:
-            name, reader = (
-                self._y_name(y) if with_y else None,
-                stream._reader(self.missing, schema.reading),
-            )
+            name = self._y_name(y) if with_y else None
+            reader = stream._reader(self.missing, schema.reading)
             return reader.read(self, schema, name, self._y_labels)
         table = read_table(self, X, schema, y if with_y else None)
-        return (
-            replace(table, target=self._read_y(table.target, len(table.rows.X)))
-            if with_y
-            else table
-        )
+        if with_y:
+            table = replace(table, target=self._read_y(table.target, len(table.rows.X)))
+        return table
 
     def _plain_options(self) -> dict[str, Any]:
         """The options, as values that need no pickle."""

@@ -138,13 +138,9 @@ class TreatmentWeigher(MappedWeigher):
         lead = len(report.names) - covariates.shape[1]
         if report.mean_after is not None:
             blocks = walk(covariates, mass[rows] / mass.sum(), step=4096)
-            means, known = (
-                sum(w @ np.asarray(block) for block, w in blocks),
-                report.mean_after[lead:],
-            )
-            if (
-                np.abs(means - known) > 1e-3 * report.deviations[lead:] + 1e-6 * np.abs(known)
-            ).any():
+            known = report.mean_after[lead:]
+            gaps = np.abs(sum(w @ np.asarray(block) for block, w in blocks) - known)
+            if (gaps > 1e-3 * report.deviations[lead:] + 1e-6 * np.abs(known)).any():
                 raise ValueError(
                     "The covariates differ from the training rows, or from their order."
                 )
