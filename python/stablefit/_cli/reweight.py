@@ -85,7 +85,8 @@ def run(options: argparse.Namespace) -> None:
         summary, report = write(weigher.weights_), weigher.report()
         estimate = None
         if options.outcome:
-            with warnings.catch_warnings(action="ignore"):  # the fit has warned of the balance
+            with warnings.catch_warnings():  # the fit has warned of the balance
+                warnings.filterwarnings("ignore", "The weights leave|Overlap is poor")
                 estimate = weigher.estimate(options.outcome, X=stream)
             summary.roles[options.outcome] = "the outcome"
         names = getattr(weigher, "feature_names_in_", summary.roles)
