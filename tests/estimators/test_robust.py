@@ -26,6 +26,16 @@ def test_sal_makes_the_effect_cheap_and_beats_least_squares(data):
     assert sal.costs_.argmin() == 9
 
 
+def test_sal_does_not_hang_on_rounding(data):
+    X, y, environments = data[0]
+    rng = np.random.default_rng(0)
+    counts = rng.integers(3, size=len(y))
+    expected = sf.SALRegressor().fit(X, y, environments, counts).coef_
+    for _ in range(30):
+        nudged = X * (1 + 1e-13 * rng.standard_normal(X.shape))
+        assert_close(sf.SALRegressor().fit(nudged, y, environments, counts).coef_, expected, 1e-3)
+
+
 def test_irm_ignores_an_effect_as_its_penalty_grows():
     rng = np.random.default_rng(0)
     environments = np.repeat([0.1, 1.5], 20_000)

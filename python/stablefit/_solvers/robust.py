@@ -13,7 +13,7 @@ from scipy.optimize import brentq, minimize
 from stablefit._utils.types import Array
 
 _RIDGE = 1e-10
-_SETTLED = 1e-10  # the relative fall in a step at which SAL stops
+_SETTLED = 1e-13  # SAL's descent crosses plateaus, on which a looser rule stops by chance
 
 
 def _unpack(moments: Array) -> tuple[Array, Array, Array]:
@@ -126,6 +126,5 @@ def sal(parts: Array, gamma: float, alpha: float) -> tuple[Array, Array]:
         return value / scale, gradient / scale
 
     bounds = [(most - np.log(1e9), most)] * size
-    options = {"ftol": _SETTLED, "gtol": 1e-13}
-    best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
+    best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=_SETTLED).x
     return adversary.inner(np.exp(best))[0], np.exp(most - best)
