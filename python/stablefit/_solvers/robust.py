@@ -13,7 +13,8 @@ from scipy.optimize import brentq, minimize
 from stablefit._utils.types import Array
 
 _RIDGE = 1e-10
-_SETTLED = 1e-13  # SAL's descent crosses plateaus, on which a looser rule stops by chance
+_SETTLED = 1e-13  # the relative fall in a step at which SAL's descent stops
+_RESTARTS, _RESTART_GAIN = 20, 1e-9
 
 
 def _unpack(moments: Array) -> tuple[Array, Array, Array]:
@@ -126,5 +127,10 @@ def sal(parts: Array, gamma: float, alpha: float) -> tuple[Array, Array]:
         return value / scale, gradient / scale
 
     bounds = [(most - np.log(1e9), most)] * size
-    best = minimize(objective, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=_SETTLED).x
+    best, value = start, np.inf
+    for _ in range(_RESTARTS):  # curvature learned on a plateau can stop L-BFGS far from a minimum
+        found = minimize(objective, best, method="L-BFGS-B", jac=True, bounds=bounds, tol=_SETTLED)
+        best, gain, value = found.x, value - found.fun, found.fun
+        if gain <= _RESTART_GAIN * value:
+            break
     return adversary.inner(np.exp(best))[0], np.exp(most - best)
