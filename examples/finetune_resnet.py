@@ -1,8 +1,8 @@
-"""Fine-tune a pretrained ResNet on a NICO-style folder, with and without weights.
+"""Fine-tune a pretrained ResNet on a folder of classes and contexts, plainly and with offsets.
 
     pip install ".[torch,images,plot]" transformers
     python examples/finetune_resnet.py toy --generate --size 64     # a small made-up folder
-    python examples/finetune_resnet.py NICO/Animal --epochs 30      # the real one
+    python examples/finetune_resnet.py PACS --layout pacs --split flexible --trainable 1
 
 The model is downloaded from the Hugging Face hub, unless --model names a local folder.
 """
@@ -14,36 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from backbones import prepare, resnet
 from PIL import Image, ImageDraw
 from torch import nn
 from torch.utils.data import DataLoader
-from transformers import ResNetModel
 
 import stablefit as sf
 
-MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], dtype=np.float32)
 SPLITS = {
     "proportional": sf.datasets.split_proportional,
     "compositional": sf.datasets.split_compositional,
+    "combined": sf.datasets.split_combined,
     "flexible": sf.datasets.split_flexible,
 }
-
-
-class Backbone(nn.Module):
-    def __init__(self, name):
-        super().__init__()
-        self.resnet = ResNetModel.from_pretrained(name)
-        self.n_features = self.resnet.config.hidden_sizes[-1]
-
-    def forward(self, images):
-        return self.resnet(images).pooler_output.flatten(1)
-
-
-def prepare(image, size, augment):
-    if augment and torch.rand(()) < 0.5:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    pixels = np.asarray(image.resize((size, size)), dtype=np.float32) / 255
-    return ((pixels - MEAN) / STD).transpose(2, 0, 1)
 
 
 def generate(root):
@@ -73,8 +56,11 @@ def main():
     )
     parser.add_argument("--layout", default="nico", choices=["nico", "pacs", "vlcs"])
     parser.add_argument("--split", default="proportional", choices=SPLITS)
-    parser.add_argument("--weighting", nargs="+", default=["none", "batch", "context"])
-    parser.add_argument("--model", default="microsoft/resnet-50")
+    parser.add_argument("--weighting", nargs="+", default=["none", "offsets", "batch"])
+    parser.add_argument("--model", default="timm/resnet18.a1_in1k")
+    parser.add_argument(
+        "--trainable", type=int, default=5, choices=range(6), help="stages, from the last"
+    )
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--size", type=int, default=224)
@@ -104,10 +90,10 @@ def main():
     maps = {}
     for weighting in options.weighting:
         torch.manual_seed(options.seed)
-        backbone = Backbone(options.model)
+        backbone, width = resnet(options.model, options.trainable)
         trainer = sf.torch.StableNetTrainer(
             backbone,
-            nn.Linear(backbone.n_features, len(images.class_names)),
+            nn.Linear(width, len(images.class_names)),
             weighting=weighting,
             epochs=options.epochs,
             lr=3e-4,
@@ -117,7 +103,8 @@ def main():
         errors = trainer.evaluate(loader(test))
         print(
             f"{weighting:8} accuracy over contexts: mean {1 - errors.mean:.1%}, "
-            f"worst {1 - errors.worst:.1%}; ESS {trainer.history_[-1]['ess']:.2f}"
+            f"worst {1 - errors.worst:.1%}; pooled {1 - errors.pooled:.1%}; "
+            f"worst class in a context {1 - errors.worst_group:.1%}"
         )
         name = "ERM" if weighting == "none" else weighting
         maps[name] = sf.torch.saliency(trainer.model, shown.to(options.device))

@@ -17,6 +17,8 @@ namespace {
 
 using Vector = std::vector<double>;
 
+constexpr Index kMostWideRows = 6144;  // Q is then 300 MB
+
 // Gives a column mean 0 and variance 1, or makes it 0 if it varies by no more than `noise`.
 template <class T>
 void standardise(T* column, Index n, double noise) {
@@ -142,7 +144,7 @@ Descent weigh_batch(Matrix<const T> x, Index batch, const double* memory_weights
   const double steps = max_iter, square = 1.0 * batch * batch;
   const double wide_cost = 0.5 * q * n * n + square * (0.25 * q * (k + 1) + 30 * steps);
   const double tall_cost = steps * q * q * (0.5 * (n + batch) + 300);
-  const bool wide = n <= q || (n <= 4096 && wide_cost < tall_cost);
+  const bool wide = n <= q || (n <= kMostWideRows && wide_cost < tall_cost);
   Descent result =
       wide ? descend_matrix(wide_form(z, k, batch, memory_weights).data(), batch, limits, max_iter)
            : descend_serially(tall_form(z, k, batch, memory_weights), batch, limits, max_iter);

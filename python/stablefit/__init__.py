@@ -22,6 +22,7 @@ _HOMES = {
     "_weighers.decorrelator": ["Decorrelator"],
     "_weighers.dvd": ["DVD"],
     "_weighers.global_balancer": ["GlobalBalancer"],
+    "_weighers.offsets": ["ContextOffsets"],
     "_weighers.srdo": ["SRDO"],
     "_weighers.storage": ["load"],
     "_weighers.target": ["TargetBalancer"],

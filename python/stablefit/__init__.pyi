@@ -26,6 +26,7 @@ from stablefit._weighers.balancer import ConfounderBalancer as ConfounderBalance
 from stablefit._weighers.decorrelator import Decorrelator as Decorrelator
 from stablefit._weighers.dvd import DVD as DVD
 from stablefit._weighers.global_balancer import GlobalBalancer as GlobalBalancer
+from stablefit._weighers.offsets import ContextOffsets as ContextOffsets
 from stablefit._weighers.srdo import SRDO as SRDO
 from stablefit._weighers.storage import load as load
 from stablefit._weighers.target import TargetBalancer as TargetBalancer

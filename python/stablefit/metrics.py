@@ -1,7 +1,7 @@
 """How a model's error varies between environments."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import unwrap
 from typing import Any
 
@@ -46,12 +46,22 @@ class EnvironmentErrors:
     std : float
         With n − 1 in the denominator, and 0 for one environment.
     worst : float
+    pooled : float
+        The error of all rows together.
+    worst_group : float or None
+        From a classifying trainer's ``evaluate``: the highest error rate of one class in one
+        environment, whatever the metric.
+    worst_group_name : tuple or None
+        That class and environment.
     """
 
     errors: dict[Any, float]
     mean: float
     std: float
     worst: float
+    pooled: float | None = field(default=None, compare=False)
+    worst_group: float | None = field(default=None, compare=False)
+    worst_group_name: tuple[Any, Any] | None = field(default=None, compare=False)
 
 
 def environment_errors(
@@ -112,6 +122,7 @@ def environment_errors(
         mean=float(errors.mean()),
         std=float(errors.std(ddof=1)) if len(errors) > 1 else 0.0,
         worst=float(errors.max()),
+        pooled=float(function(*arrays.values())),
     )
 
 

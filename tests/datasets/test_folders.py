@@ -16,10 +16,14 @@ def write(root, *names):
     [
         ("nico", ["Animal/dog/art/1.jpg", "Vehicle/bus/on road/1.JPEG"]),
         ("pacs", ["kfold/art/dog/1.png", "kfold/on road/bus/1.jpg"]),
+        ("pacs", ["art/images/dog/1.png", "on road/Images/bus/1.jpg"]),
+        ("pacs", ["art/dog/images/1.png", "on road/bus/images/1.jpg"]),
+        ("nico", ["a/dog/images/art/1.png", "b/bus/images/on road/1.jpg"]),
         ("vlcs", ["art/dog/1.jpg", "on road/bus/1.jpg"]),
         ("vlcs", ["art/train/dog/1.jpg", "art/full/dog/1.jpg", "on road/full/bus/1.jpg"]),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_layouts(tmp_path, layout, names):
     write(tmp_path, *names, "__MACOSX/a/b/1.jpg", "a/b/._1.jpg", "notes.txt")
     (tmp_path / "loop").symlink_to(tmp_path)
@@ -28,6 +32,19 @@ def test_layouts(tmp_path, layout, names):
     assert (images.labels.tolist(), images.contexts.tolist()) == ([1, 0], [0, 1])
     assert images[0][0].shape == (3, 224, 224) and images[0][0].min() == 1
     assert list(images.subset([1], transform=lambda image: image.mode)) == [("RGB", 0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("layout", "names", "message"),
+    [
+        ("nico", ["art_painting/dog/1.jpg", "Photo/bus/1.jpg"], "Pass layout='pacs'"),
+        ("pacs", ["dog/sketch/1.jpg", "bus/Real World/1.jpg"], "Pass layout='nico'"),
+        ("pacs", ["a/train/mug/1.jpg", "b/train/mug/1.jpg", "b/test/pen/1.jpg"], "a/train/mug and"),
+    ],
+)
+def test_a_doubtful_layout_is_pointed_out(tmp_path, layout, names, message):
+    with pytest.warns(UserWarning, match=message):
+        load_image_folder(write(tmp_path, *names), layout=layout)
 
 
 @pytest.mark.parametrize("length", [0, 45])

@@ -9,6 +9,7 @@ LABELS, CONTEXTS = np.repeat(list("abc"), 400), np.tile(range(4), 300)
 SPLITS = {
     "proportional": datasets.split_proportional,
     "compositional": partial(datasets.split_compositional, n_contexts=2),
+    "combined": partial(datasets.split_combined, n_contexts=2),
     "adversarial": partial(datasets.split_adversarial, positive="b", context=3),
     "unbalanced": partial(datasets.split_unbalanced, target=0, dominant=2),
     "flexible": datasets.split_flexible,
@@ -48,6 +49,20 @@ def test_adversarial():
     assert np.all(train[:, :3] == 70) and np.all(test[:, :3] == 30)
 
 
+def test_adversarial_takes_lists():
+    train, test = counts("adversarial", positive=["a", "b"], context=[2, 3])
+    assert train[:, 2:].tolist() == [[0, 0], [0, 0], [100, 100]]
+    assert test[:, 2:].tolist() == [[100, 100], [100, 100], [0, 0]]
+    split = partial(SPLITS["adversarial"], random_state=0)
+    assert np.array_equal(split(list(LABELS), list(CONTEXTS))[0], split(LABELS, CONTEXTS)[0])
+
+
+def test_combined():
+    train, test = counts("combined")
+    assert np.sort(train).tolist() == [[0, 0, 20, 100]] * 3
+    assert np.array_equal(test, 100 * (train == 0))
+
+
 def test_unbalanced():
     train, test = counts("unbalanced")
     assert (train.tolist(), test.tolist()) == ([[0, 20, 100, 20]] * 3, [[100, 0, 0, 0]] * 3)
@@ -65,6 +80,7 @@ def test_flexible():
         ("proportional", {"ratio": 500}),
         ("proportional", {"test_size": 2}),
         ("compositional", {"n_contexts": 9}),
+        ("combined", {"n_contexts": 4}),
         ("compositional", {"test_size": 0}),
         ("adversarial", {"context": 9}),
         ("unbalanced", {"target": 9}),

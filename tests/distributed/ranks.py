@@ -79,7 +79,7 @@ def error_of(function):
 def train(rank, folder):
     data, results = images(), {}
     half = TensorDataset(*data[120 * rank : 120 * (rank + 1)])
-    for weighting in ("batch", "global", "context"):
+    for weighting in ("batch", "global", "context", "offsets"):
         results[f"own {weighting}"] = flat(
             whole_batch_trainer(weighting, seed=rank).fit(DataLoader(half, 120))
         )
@@ -95,6 +95,10 @@ def train(rank, folder):
         error = error_of(lambda broken=broken: broken.fit(data))
         resumed = trainer(weighting, seed=5, checkpoint=path).fit(data, resume=True)
         results[weighting] = flat(unbroken), flat(resumed), error, unbroken.weights_
+    for cache in (False, True):
+        fitted = trainer("offsets", rank, cache_features=cache, epochs=4, callback=lambda _: rank)
+        fitted.model[0][:3].eval().requires_grad_(False)
+        results["cached", cache] = flat(fitted.fit(data, validation=half)), fitted.history_
     results["uneven"] = error_of(lambda: trainer("none").fit(DataLoader(half, 30 * (rank + 1))))
     return results
 

@@ -91,7 +91,7 @@ class TestShards:
             assert np.array_equal(joined, weigher(batch).numpy())
 
 
-@pytest.mark.parametrize("weighting", ["batch", "global", "context"])
+@pytest.mark.parametrize("weighting", ["batch", "global", "context", "offsets"])
 def test_trainer(results, weighting):
     first, second = results(2)
     whole = ranks.torch.utils.data.DataLoader(ranks.images(), 240)
@@ -105,7 +105,13 @@ def test_trainer(results, weighting):
     unbroken, resumed, error, weights = first[weighting]
     assert np.array_equal(unbroken, second[weighting][0]) and np.array_equal(unbroken, resumed)
     assert "On rank 1: The loss is not finite in epoch 2" in error
-    assert weighting == "batch" or weights.shape == (240,)
+    assert weighting in ("batch", "offsets") or weights.shape == (240,)
+
+
+def test_ranks_share_cached_features_the_validation_error_and_a_stop(results):
+    (plain, history), (cached, _) = results(2)[0]["cached", False], results(2)[1]["cached", True]
+    np.testing.assert_allclose(cached, plain, atol=1e-4)
+    assert len(history) == 1 and history == results(2)[1]["cached", False][1]
 
 
 def test_ranks_out_of_step_get_an_error(results):

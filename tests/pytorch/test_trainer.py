@@ -1,54 +1,15 @@
-import shutil
-from pathlib import Path
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import stablefit as sf
 from stablefit.torch import StableNetTrainer
-from stablefit.torch._context import context_features
-
-WEIGHTINGS = ["batch", "global", "context", "none"]
-SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-1.pt"
-
-
-def digits(*arguments, **options):
-    return TensorDataset(
-        *map(torch.from_numpy, sf.datasets.make_context_digits(*arguments, **options))
-    )
-
-
-def network(width=4, dropout=0.1):
-    torch.manual_seed(0)
-    blocks = [
-        nn.Sequential(nn.Conv2d(a, b, 3, stride=2, padding=1), nn.BatchNorm2d(b), nn.ReLU())
-        for a, b in [(3, width), (width, 2 * width)]
-    ]
-    hidden = nn.Flatten(), nn.Dropout(dropout), nn.Linear(8 * width, 4 * width), nn.ReLU()
-    return nn.Sequential(*blocks, *hidden), nn.Linear(4 * width, 10)
-
-
-def trainer(**options):
-    return StableNetTrainer(*network(), **{"epochs": 3, "random_state": 0, "lr": 0.01} | options)
-
-
-@pytest.fixture(scope="module")
-def data():
-    return Subset(digits(random_state=0), range(257))  # a last batch of one row
-
-
-def table(n=300):
-    X = torch.randn(n, 3, generator=torch.Generator().manual_seed(0))
-    return TensorDataset(X, X @ torch.tensor([1.0, -2, 0]), torch.arange(n) % 2)
-
-
-def regressor(**options):
-    torch.manual_seed(0)
-    options = {"task": "regression", "lr": 0.05, "batch_size": 32, "random_state": 0} | options
-    return StableNetTrainer(nn.Linear(3, 4), nn.Linear(4, 1), **options)
+from stablefit.torch._context import first_means, watching
+from training import WEIGHTINGS, digits, few_digits, network, regressor, table, trainer
 
 
 def test_weights_help_where_the_context_changes():
@@ -59,6 +20,7 @@ def test_weights_help_where_the_context_changes():
         for weighting in WEIGHTINGS
     }
     assert fits["context"].evaluate(test).mean < fits["none"].evaluate(test).mean - 0.05
+    assert fits["offsets"].evaluate(test).mean < fits["none"].evaluate(test).mean - 0.05
     # Decorrelation gains too little to show on one seed, but it must favour the unusual rows.
     images, labels, contexts = train.tensors
     features = fits["batch"].model[0](images).split(128)
@@ -66,76 +28,7 @@ def test_weights_help_where_the_context_changes():
         assert weights[labels != contexts].mean() > 1.5
 
 
-def stop_after_one_epoch(monkeypatch, fit):
-    save = sf.torch._checkpoint.save
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sf.torch._checkpoint, "save", save_and_stop)
-        fit()
-
-
-@pytest.mark.parametrize("weighting", WEIGHTINGS)
-@pytest.mark.parametrize("loader", [False, True], ids=["dataset", "loader"])
-def test_resuming_is_exact(data, tmp_path, monkeypatch, weighting, loader):
-    def source():
-        generator = torch.Generator().manual_seed(1)
-        return DataLoader(data, 50, shuffle=True, generator=generator) if loader else data
-
-    whole = trainer(weighting=weighting).fit(source())
-    options = {"weighting": weighting, "checkpoint": tmp_path / "new" / "run.pt"}
-    stop_after_one_epoch(monkeypatch, lambda: trainer(**options).fit(source(), resume=True))
-    resumed = trainer(**options, random_state=None).fit(source(), resume=True)
-    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
-    assert resumed.history_ == whole.history_
-    assert (whole.history_[-1]["ess"] == 1) == (weighting == "none")
-
-
-def test_the_saved_sample_of_version_1_resumes(tmp_path):
-    saved = torch.load(SAMPLE)
-    resumed = regressor(epochs=3, checkpoint=shutil.copy(SAMPLE, tmp_path)).fit(
-        table(), resume=True
-    )
-    assert len(saved["history"]) == 1 and resumed.history_[:1] == saved["history"]
-    assert resumed.weigher_.steps == 30
-    assert resumed.history_[-1]["loss"] < saved["history"][0]["loss"] / 10
-
-
-def test_a_failed_save_keeps_the_last_checkpoint(tmp_path, monkeypatch):
-    path = Path(shutil.copy(SAMPLE, tmp_path))
-
-    def full_disk(state, file):
-        file.write(b"half")
-        raise OSError("No space left")
-
-    monkeypatch.setattr(torch, "save", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        regressor(epochs=3, checkpoint=path).fit(table(), resume=True)
-    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == SAMPLE.read_bytes()
-
-
-def test_checkpoints_are_not_misused(tmp_path):
-    path = Path(shutil.copy(SAMPLE, tmp_path))
-    with pytest.raises(ValueError, match=r"exists\. Pass resume=True"):
-        regressor(epochs=3, checkpoint=path).fit(table())
-    with pytest.raises(ValueError, match="other data: rows is 300 there and 99 here"):
-        regressor(epochs=3, checkpoint=path).fit(table(99), resume=True)
-    with pytest.raises(ValueError, match=r"other optimizer: lr is 0\.05 there and 0\.5 here"):
-        regressor(epochs=3, lr=0.5, checkpoint=path).fit(table(), resume=True)
-    with pytest.raises(ValueError, match="other sample_weight"):
-        regressor(epochs=3, checkpoint=path).fit(table(), sample_weight=range(300), resume=True)
-    torch.save(torch.load(path) | {"version": 99}, path)
-    with pytest.raises(ValueError, match="version 99"):
-        regressor(epochs=3, checkpoint=path).fit(table(), resume=True)
-    path.write_bytes(SAMPLE.read_bytes()[:500])
-    with pytest.raises(ValueError, match="damaged"):
-        regressor(epochs=3, checkpoint=path).fit(table(), resume=True)
-
-
-@pytest.mark.parametrize("weighting", WEIGHTINGS)
+@pytest.mark.parametrize("weighting", WEIGHTINGS[:-1])
 def test_regression_and_evaluation(weighting):
     data = table()
     fitted = regressor(weighting=weighting, context_layers=[""]).fit(data)
@@ -169,17 +62,66 @@ def test_streams():
         regressor(weighting="global").fit(Stream())
 
 
-def test_global_random_state_is_left_alone(data):
+def test_global_random_state_is_left_alone():
+    data = few_digits()
     untrained, state = trainer(), torch.get_rng_state()
     untrained.fit(data)
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_default_context_layer_is_the_first_block(data):
-    backbone, x = network()[0].eval(), data[:5][0]
+def test_default_context_layer_is_the_first_block():
+    backbone, x = network()[0].eval(), few_digits()[:5][0]
     expected = torch.cat([backbone[:end](x).mean(dim=(2, 3)) for end in (1, 2)], dim=1)
-    torch.testing.assert_close(context_features(backbone, x, None), expected[:, :4])
-    torch.testing.assert_close(context_features(backbone, x, ["0", "1"]), expected)
+    for layers, width in [(None, 4), (["0", "1"], 12)]:
+        with watching(backbone, x, layers) as maps:
+            backbone(x)
+        torch.testing.assert_close(first_means(maps, layers), expected[:, :width])
+
+
+def test_style_is_the_moments_of_all_but_the_last_stage():
+    backbone, x = network()[0], few_digits()[:5][0]
+    before = deepcopy(backbone.state_dict())
+    style, named = (sf.torch.style_statistics(backbone, x, layers=n) for n in (None, ["0.0"]))
+    assert backbone.training and not style.requires_grad
+    torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
+    for found, maps in [(style, backbone.eval()[0](x)), (named, backbone[0][0](x))]:
+        moments = maps.mean(dim=(2, 3)), maps.std(dim=(2, 3), correction=0)
+        torch.testing.assert_close(found, torch.cat(moments, dim=1))
+
+
+@pytest.mark.parametrize("width", [1, 2, 4])
+def test_offsets_take_the_context_out_of_the_logits(width):
+    """The input says nothing but the context, so the best logits without offsets are equal."""
+    context = torch.arange(400) % 2
+    y = context ^ (torch.arange(400) < 40)
+    data = TensorDataset(context[:, None].float(), y)
+    for weighting, odds in [("none", 9), ("offsets", 1)]:
+        torch.manual_seed(0)
+        fitted = StableNetTrainer(
+            nn.Identity(), nn.Linear(1, width), weighting=weighting, context_layers=[""],
+            lr=0.2, weight_decay=0, epochs=60, batch_size=400, random_state=0,
+        ).fit(data)  # fmt: skip
+        scores = nn.functional.pad(fitted.model(torch.ones(1)), (int(width == 1), 0))
+        assert (scores[1] - scores[0]).item() == pytest.approx(np.log(odds), abs=0.3)
+
+
+def test_offsets_count_the_rows_that_the_sampler_draws():
+    data = TensorDataset(torch.ones(100, 1), (torch.arange(100) < 10).long())
+    fitted = StableNetTrainer(
+        nn.Identity(), nn.Linear(1, 2), weighting="offsets", context_layers=[""], epochs=1
+    ).fit(DataLoader(data, 8, sampler=range(20)))
+    torch.testing.assert_close(fitted.offsets_.exp(), torch.full((100, 2), 0.5))
+
+
+def test_evaluate_gives_the_pooled_error_and_the_worst_group():
+    guesses, y, places = torch.tensor([[0, 0, 0, 1, 1, 1], [0, 0, 1, 1, 1, 0], [7, 7, 7, 7, 8, 8]])
+    data = TensorDataset(torch.eye(2)[guesses], y, places)
+    judge = StableNetTrainer(nn.Identity(), nn.Identity())
+    errors = judge.evaluate(data)
+    assert (errors.mean, errors.pooled) == pytest.approx((3 / 8, 1 / 3))
+    assert (errors.worst_group, errors.worst_group_name) == (1, (0, 8))
+    right, wrong = np.log1p(np.exp([-1, 1]))
+    assert judge.evaluate(data, metric="log_loss").pooled == pytest.approx((2 * right + wrong) / 3)
 
 
 def test_a_bad_row_is_named_before_it_reaches_the_parameters():
@@ -196,6 +138,13 @@ def test_a_bad_row_is_named_before_it_reaches_the_parameters():
         ({"weighting": "rff"}, "weighting must be one of"),
         ({"weighting": "context"}, "context_layers"),
         ({"weighting": "context", "context_layers": ["nope"]}, "context_layers"),
+        ({"weighting": "offsets"}, "need classes"),
+        ({"patience": 2}, "needs validation"),
+        ({"monitor": "loss"}, "monitor must be one of"),
+        ({"autocast": "bf16"}, "autocast must be"),
+        ({"keys": "image"}, "keys must name"),
+        ({"callback": []}, "callback must be"),
+        ({"cache_features": True}, "needs a frozen backbone"),
         ({"weigher": sf.Decorrelator()}, "must be a StableNetWeigher"),
         ({"task": "classification"}, 'task="regression"'),
         ({"loss": lambda scores, y: (scores - y).mean()}, "one value for each row"),

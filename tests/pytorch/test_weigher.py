@@ -4,6 +4,7 @@ import io
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from reference.decorrelation import correlation, ess
 from stablefit.torch import StableNetWeigher
@@ -108,6 +109,25 @@ def test_dead_features_and_one_feature(memory):
     x = batch(0)
     x[:, 2:] = 0
     assert share_left(x[:, :2], StableNetWeigher(8, random_state=0)(x)) < 0.5
+
+
+@pytest.mark.parametrize("value", [0.0, 5.0])
+def test_a_feature_that_goes_constant_is_as_if_it_always_was(value):
+    gone, always = (StableNetWeigher(8, random_state=0) for _ in range(2))
+    for step in range(150):
+        x = batch(step)
+        dead = torch.cat([x[:, :4], torch.full((128, 4), value)], dim=1)
+        gone(x if step < 20 else dead), always(dead)
+    assert gone.dependence_ == pytest.approx(always.dependence_, rel=0.05)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing_is_refused(reentrant):
+    weigher, x = StableNetWeigher(8), batch(0).requires_grad_()
+    loss = checkpoint(lambda x: weigher(x) @ x.square().sum(dim=1), x, use_reentrant=reentrant)
+    with pytest.raises(RuntimeError, match="outside the checkpointed function"):
+        loss.backward()
+    assert weigher.steps == 1
 
 
 def test_limits():

@@ -7,6 +7,7 @@ from stablefit.datasets._selection import make_selection_bias, make_selection_bi
 from stablefit.datasets._shortcuts import make_context_digits, make_nonlinear_shortcut
 from stablefit.datasets._splits import (
     split_adversarial,
+    split_combined,
     split_compositional,
     split_flexible,
     split_proportional,
@@ -23,6 +24,7 @@ __all__ = [
     "make_selection_bias",
     "make_selection_bias_environments",
     "split_adversarial",
+    "split_combined",
     "split_compositional",
     "split_flexible",
     "split_proportional",

@@ -1,6 +1,7 @@
 """Image folders in which each image has a class and a context."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,11 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stablefit._utils.extras import require
+from stablefit._utils.messages import warn
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_choice
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _VLCS_PARTS = {"crossval", "full", "test", "train"}
+# The domains of PACS, VLCS, Office-31, Office-Home and DomainNet, in lower-case letters alone.
+_DOMAINS = re.compile(
+    "art(painting)?|cartoon|photo|sketch|caltech|labelme|pascal|voc|sun|amazon|dslr|webcam|clipart"
+    "|product|real(world)?|infograph|painting|quickdraw"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +82,8 @@ def load_image_folder(
     ----------
     root : path
         Folders above those of the layout, such as NICO's ``Animal`` or PACS's ``kfold``, are
-        walked through. Hidden files and files that are not images are skipped.
+        walked through, and so is a level that has one name everywhere, such as ``images``.
+        Hidden files and files that are not images are skipped.
     layout : {"nico", "pacs", "vlcs"}, default="nico"
         "nico" is ``class/context/image``, and "pacs" ``domain/class/image``. "vlcs" is the same as
         "pacs", or has ``train``, ``crossval``, ``test`` and ``full`` between domain and class.
@@ -104,18 +112,41 @@ def load_image_folder(
         if len(folders) < 2:
             raise ValueError(f"{path} is not two folders below root, as layout={layout!r} needs.")
         depths[len(folders)] = path
-        found.append((str(path), *(folders[-2:] if layout == "nico" else folders[:-3:-1])))
+        found.append((str(path), *folders))
     if not found:
         raise ValueError(f"There are no images under {top}.")
     if len(depths) > 1:
         first, second, *_ = depths.values()
         raise ValueError(f"{first} and {second} lie at different depths, so a class is unclear.")
-    paths, classes, contexts = np.array(found, dtype=object).T
+    paths, *levels = np.array(found, dtype=object).T
+    varied = [level for level in levels if len({name.casefold() for name in level}) > 1]
+    levels = varied if len(varied) > 1 else levels
+    classes, contexts = levels[-2:] if layout == "nico" else levels[:-3:-1]
+    _check_layout(layout, levels, classes)
     class_names, labels = np.unique(classes, return_inverse=True)
     context_names, codes = np.unique(contexts, return_inverse=True)
     return ImageFolder(
         paths, labels, codes, class_names.tolist(), context_names.tolist(), transform or _to_array
     )
+
+
+def _check_layout(layout: str, levels: list[Array], classes: Array) -> None:
+    names = sorted(set(classes))
+    known = [name for name in names if _DOMAINS.fullmatch(re.sub("[^a-z]", "", name.lower()))]
+    if len(known) > max(1, len(names) / 2):
+        other = "pacs" if layout == "nico" else "nico"
+        warn(
+            f"With layout={layout!r} the classes are {known}, which look like domains. Pass "
+            f"layout={other!r} if classes and contexts are swapped."
+        )
+    homes: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for folders in sorted(set(zip(*levels, strict=True))):
+        if (first := homes.setdefault(folders[-2:], folders)) != folders:
+            warn(
+                f"{'/'.join(first)} and {'/'.join(folders)} count as one class in one context, "
+                "because only the last two folders name those."
+            )
+            break
 
 
 def _images(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:

@@ -63,6 +63,35 @@ def split_compositional(
     return _finish(train, test)
 
 
+def split_combined(
+    labels: ArrayLike,
+    contexts: ArrayLike,
+    *,
+    n_contexts: int = 3,
+    ratio: float = 5,
+    random_state: RandomSource = None,
+) -> Split:
+    """NICO's combined bias: each class trains on `n_contexts` of its contexts, and one dominates.
+
+    They are drawn at random. The dominant one has exactly `ratio` times as many rows as each
+    other. The test has equally many rows from each context that the class did not train on.
+    """
+    check_number(n_contexts, "n_contexts", 1, integer=True)
+    rng = np.random.default_rng(random_state)
+    train, test = [], []
+    for label, cells in _cells(labels, contexts, rng).items():
+        if len(cells) <= n_contexts:
+            raise ValueError(
+                f"n_contexts is {n_contexts}, but class {label!r} has {len(cells)}, and the test "
+                "needs one."
+            )
+        order = [list(cells)[i] for i in rng.permutation(len(cells))]
+        seen = {context: cells.pop(context) for context in order[:n_contexts]}
+        train += _at_ratio(seen, order[0], ratio, "ratio", label)
+        test += _at_ratio(cells, order[-1], 1, "ratio", label)
+    return _finish(train, test)
+
+
 def split_adversarial(
     labels: ArrayLike,
     contexts: ArrayLike,
@@ -75,20 +104,24 @@ def split_adversarial(
     """NICO's adversarial bias: `context` changes sides.
 
     In training it appears only outside the class `positive`, and in the test only inside it. Other
-    contexts give `test_size` of their rows to the test.
+    contexts give `test_size` of their rows to the test. Either option may be a list.
     """
     classes = _cells(labels, contexts, np.random.default_rng(random_state))
-    holders = [label for label, cells in classes.items() if context in cells]
-    if positive not in holders or len(holders) < 2:
-        raise ValueError(
-            f"context={context!r} must occur in the class positive={positive!r} and in another; "
-            f"it occurs in {holders}."
-        )
+    positives, turned = _several(positive), _several(context)
+    holders = {one: [label for label, cells in classes.items() if one in cells] for one in turned}
+    for one, found in (holders or {None: []}).items():
+        if not set(found) & set(positives) or not set(found) - set(positives):
+            raise ValueError(
+                f"context={one!r} must occur in the class positive={positive!r} and in another; "
+                f"it occurs in {found}."
+            )
+    if unknown := set(positives) - set(classes):
+        raise ValueError(f"positive names {unknown.pop()!r}, which is not among the labels.")
     train: list[Array] = []
     test: list[Array] = []
     for label, cells in classes.items():
-        if context in cells:
-            (test if label == positive else train).append(cells.pop(context))
+        side = test if label in positives else train
+        side += [cells.pop(one) for one in holders if one in cells]
         kept, held = _hold_out(cells, test_size)
         train += kept.values()
         test += held.values()
@@ -143,6 +176,11 @@ def split_flexible(
         test.append(cells.pop(target))
         train += _at_ratio(cells, dominant, ratio, "ratio", label)
     return _finish(train, test)
+
+
+def _several(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | set | range) else [value]
 
 
 def _cells(labels: ArrayLike, contexts: ArrayLike, rng: np.random.Generator) -> dict[Any, Cells]:

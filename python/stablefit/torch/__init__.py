@@ -4,6 +4,7 @@ from stablefit._utils.extras import require as _require
 
 _require("torch", "torch", "stablefit.torch")
 
+from stablefit.torch._context import style_statistics
 from stablefit.torch._dgbr import DGBR
 from stablefit.torch._ops import decorrelation_loss, rff, rff_loss
 from stablefit.torch._saliency import saliency
@@ -18,4 +19,5 @@ __all__ = [
     "rff",
     "rff_loss",
     "saliency",
+    "style_statistics",
 ]

@@ -1,15 +1,25 @@
 """Batches that know which rows of the data set they hold."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, TensorDataset
 
 from stablefit._data.comm import ALONE, Comm
-from stablefit.torch._ranks import in_step
+from stablefit.torch._ranks import in_step, joined
+
+Keys = Sequence[str | Sequence[str]] | None
+
+
+def check_keys(keys: Keys) -> None:
+    if keys is not None and not (isinstance(keys, list | tuple) and 2 <= len(keys) <= 3):
+        raise ValueError(
+            f"keys must name the input, the target and perhaps the environment; got {keys!r}."
+        )
 
 
 class Batch(NamedTuple):
@@ -17,9 +27,15 @@ class Batch(NamedTuple):
     inputs: Any
     second: Any
     environments: Any
+    names: list[Any]  # the keys of a batch that came as a dict
 
     @property
     def targets(self) -> Tensor:
+        if self.second is None and self.names:
+            raise ValueError(
+                f"The batches are dicts with the keys {self.names}. Name those of the "
+                'input and the target, as in keys=("image", "label").'
+            )
         if not isinstance(self.second, Tensor):
             raise ValueError("data must give (input, target) pairs, with numbers as the targets.")
         return self.second
@@ -51,7 +67,9 @@ class Batches:
     split a Dataset among them. A loader without a DistributedSampler is one rank's own data.
     """
 
-    def __init__(self, data: Any, batch_size: int, like: Tensor, comm: Comm = ALONE) -> None:
+    def __init__(
+        self, data: Any, batch_size: int, like: Tensor, keys: Keys, comm: Comm = ALONE
+    ) -> None:
         dataset = data.dataset if isinstance(data, DataLoader) else data
         stream = isinstance(dataset, IterableDataset)
         indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
@@ -73,7 +91,8 @@ class Batches:
             data = DataLoader(data, batch_size, not (stream or sampler), sampler, drop_last=lone)
         self._loader, self._batch_size, self._like = data, data.batch_size or batch_size, like
         self.n_rows = None if stream or data.batch_sampler is None else len(data.dataset)
-        self._comm = comm
+        self._comm, self._keys = comm, keys
+        self._cached: TensorDataset | None = None
         samplers = data.sampler, getattr(data.batch_sampler, "sampler", None)
         shared = comm.size > 1 and any(isinstance(s, DistributedSampler) for s in samplers)
         sizes, counts = zip(*comm.gather((self.n_rows or 0, self.count)), strict=True)
@@ -81,7 +100,7 @@ class Batches:
             raise ValueError(f"Every rank needs the same number of batches; they have {counts}.")
         size = sizes[comm.rank]
         # This rank's part of its data set, and where that data set starts among all ranks' rows.
-        self.own = slice(None)
+        self.own, self._shared = slice(None), shared
         self.offset = 0 if shared else sum(sizes[: comm.rank])
         if shared:
             if size < comm.size:
@@ -99,6 +118,25 @@ class Batches:
     @property
     def count(self) -> int | None:
         return None if self.n_rows is None else len(self._loader)
+
+    def cache(self, inputs: Tensor, targets: Tensor) -> None:
+        """From now on serve these, which are for this rank's own rows, and not the data set."""
+        comm = self._comm if self._shared else ALONE
+        self._cached = TensorDataset(joined(comm, inputs), joined(comm, targets))
+
+    def uncached(self) -> "Batches":
+        plain = copy(self)
+        plain._cached = None
+        return plain
+
+    def draws(self) -> Tensor:
+        """How often one epoch's sampler draws each of this rank's own rows."""
+        loader, size = self._loader, self.n_rows or 0
+        if self._shared:
+            return torch.ones(size)[self.own]
+        batches: Any = [loader.sampler] if loader.batch_size else loader.batch_sampler
+        rows = torch.tensor([int(row) for batch in batches for row in batch], dtype=torch.long)
+        return rows.bincount(minlength=size).float()
 
     def epoch(self, number: int, seed: int) -> Iterator[Batch]:
         """The batches to train on."""
@@ -127,6 +165,7 @@ class Batches:
         if self.n_rows is None:
             return (self._batch(None, items) for items in loader)
         kept = ["num_workers", "pin_memory", "timeout", "worker_init_fn", "prefetch_factor"]
+        loader = loader if self._cached is None else DataLoader(self._cached)
         numbered = DataLoader(
             _Numbered(loader.dataset),
             collate_fn=_CollateNumbered(loader.collate_fn),
@@ -138,8 +177,16 @@ class Batches:
 
     def _batch(self, rows: Tensor | None, items: Any) -> Batch:
         parts: list[Any] = list(items) if isinstance(items, list | tuple) else [items]
+        if self._keys and isinstance(items, Mapping):
+            first, *others = self._keys
+            names = [first] if isinstance(first, str) else first
+            if absent := [name for name in names if name not in items]:
+                raise ValueError(f"keys names {absent}, but the batches have {list(items)}.")
+            inputs = items[first] if isinstance(first, str) else {key: items[key] for key in first}
+            parts = [inputs, *map(items.get, others)]
         inputs, targets, environments = [*parts, None, None][:3]
-        return Batch(rows, self._move(inputs), self._move(targets), environments)
+        found = list(items) if isinstance(items, Mapping) else []
+        return Batch(rows, self._move(inputs), self._move(targets), environments, found)
 
     def _move(self, value: Any) -> Any:
         if isinstance(value, dict):

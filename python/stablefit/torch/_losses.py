@@ -32,4 +32,12 @@ def _squared_error(scores: Tensor, targets: Tensor) -> Tensor:
     )
 
 
+def with_offsets(scores: Tensor, offsets: Tensor) -> Tensor:
+    """`offsets` has a column for each class up to the last that occurs."""
+    width, offsets = scores[0].numel(), offsets.to(scores)
+    if width == 1:
+        offsets = offsets[:, -1:] - offsets[:, :1]
+    return scores + functional.pad(offsets, (0, width - offsets.shape[1])).reshape(scores.shape)
+
+
 LOSSES = {"classification": _cross_entropy, "regression": _squared_error}

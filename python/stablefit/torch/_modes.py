@@ -2,7 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,39 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+def autocast(device: torch.device, precision: torch.dtype | None) -> AbstractContextManager[Any]:
+    """Without the cache of cast weights, which inside a caller's autocast outlives a step."""
+    torch.clear_autocast_cache()
+    return torch.autocast(device.type, precision, precision is not None, cache_enabled=False)
+
+
+def is_frozen(module: nn.Module) -> bool:
+    return not any(parameter.requires_grad for parameter in module.parameters())
+
+
+def start_training(model: nn.Module) -> None:
+    """Training mode, but a part whose parameters are all frozen keeps the mode that it has."""
+    frozen = [part for part in model.modules() if list(part.parameters()) and is_frozen(part)]
+    modes = [(module, module.training) for part in frozen for module in part.modules()]
+    model.train()
+    for module, training in modes:
+        module.training = training
+
+
+def split_frozen(backbone: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """The start of a backbone that needs no gradients, and the rest."""
+    if is_frozen(backbone):
+        return backbone, nn.Identity()
+    layers = list(backbone) if type(backbone).forward is nn.Sequential.forward else [backbone]  # type: ignore[call-overload]
+    count = [is_frozen(layer) for layer in layers].index(False)
+    if count == 0:
+        raise ValueError(
+            "cache_features needs a frozen backbone, or an nn.Sequential that starts with frozen "
+            "layers. Freeze them with requires_grad_(False)."
+        )
+    return nn.Sequential(*layers[:count]), nn.Sequential(*layers[count:])
 
 
 @contextmanager

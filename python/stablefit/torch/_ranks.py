@@ -27,9 +27,7 @@ def joined(comm: Comm, rows: Tensor) -> Tensor:
     """Every rank's rows, in the order of the ranks."""
     if comm.size == 1:
         return rows
-    return torch.cat([torch.from_numpy(part) for part in comm.gather(rows.numpy(force=True))]).to(
-        rows
-    )
+    return torch.cat(comm.gather(rows.to("cpu", copy=True))).to(rows)
 
 
 def in_step(comm: Comm, items: Iterable[_T]) -> Iterator[_T]:
@@ -46,18 +44,18 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 class _FeaturesAndScores(nn.Module):
-    def __init__(self, model: nn.Sequential) -> None:
+    def __init__(self, model: nn.Sequential, stages: nn.Module) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.stages = model, stages
 
     def forward(self, inputs: Any) -> tuple[Tensor, Tensor]:
-        features = self.model[0](inputs)
+        features = self.stages(inputs)
         return features.detach(), self.model[1](features)
 
 
-def for_training(model: nn.Sequential, sync: Any) -> nn.Module:
-    """From inputs to (features, scores), with gradients averaged over the ranks."""
-    both = _FeaturesAndScores(model)
+def for_training(model: nn.Sequential, stages: nn.Module, sync: Any) -> nn.Module:
+    """Through the backbone's last `stages` to (features, scores), with the ranks' gradients."""
+    both = _FeaturesAndScores(model, stages)
     if synced(sync).size == 1:
         return both
     group = None if sync is True else sync

@@ -1,34 +1,37 @@
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 import torch
-from sklearn.base import clone
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import CosineAnnealingLR
 
 from stablefit._data.comm import ALONE, Comm
 from stablefit._utils.progress import progress_bar
 from stablefit._utils.validation import check_choice, check_number, check_weights
 from stablefit._weighers.balancer import ConfounderBalancer
-from stablefit.metrics import EnvironmentErrors, environment_errors
-from stablefit.torch import _checkpoint, _ranks
-from stablefit.torch._context import context_features
-from stablefit.torch._data import Batch, Batches
+from stablefit._weighers.offsets import ContextOffsets
+from stablefit.metrics import EnvironmentErrors
+from stablefit.torch import _checkpoint, _ranks, _scoring, _survey
+from stablefit.torch._data import Batch, Batches, Keys, check_keys
 from stablefit.torch._losses import LOSSES
-from stablefit.torch._modes import evaluating, seeded
+from stablefit.torch._modes import autocast, evaluating, seeded, split_frozen
 from stablefit.torch._ops import checked_device
+from stablefit.torch._run import Record, Run
+from stablefit.torch._schedule import Schedule
 from stablefit.torch._weigher import StableNetWeigher
 
-
-class _Run(NamedTuple):
-    comm: Comm
-    network: nn.Module  # from inputs to (features, scores)
-    batches: Batches
-    fixed_weights: Tensor | None
+_ONCE = 2**31  # in place of an epoch's number, to seed what is done before the first
+_WEIGHERS = {
+    "batch": StableNetWeigher,
+    "global": StableNetWeigher,
+    "context": ConfounderBalancer,
+    "offsets": ContextOffsets,
+    "none": object,
+}
 
 
 class StableNetTrainer:
@@ -39,14 +42,16 @@ class StableNetTrainer:
     backbone, head : Module
         Inputs to features of shape (batch, n_features), and those to scores. Trained in place.
     task : {"classification", "regression"}, default="classification"
-    weighting : {"batch", "global", "context", "none"}, default="batch"
+    weighting : {"batch", "global", "context", "offsets", "none"}, default="batch"
         Decorrelate the features of each batch, as the paper does; decorrelate those of all rows
-        before each epoch; balance the contexts of the classes; or train without weights.
+        before each epoch; balance the contexts of the classes; offset the logits by the class
+        frequencies among images of a like style, which does best on real images; or do nothing.
     weigher : optional
-        A `StableNetWeigher` for "batch" and "global", or a `ConfounderBalancer` for "context".
+        A `StableNetWeigher` for "batch" and "global", a `ConfounderBalancer` for "context", or a
+        `ContextOffsets` for "offsets".
     context_layers : sequence of str, optional
-        For "context": the backbone's modules whose outputs, averaged over space, describe the
-        context. By default, the last one at its first reduced spatial size.
+        The backbone's modules whose outputs describe the context. By default, for "context" the
+        last one at its first reduced spatial size, and for "offsets" those of `style_statistics`.
     epochs : int, default=20
     batch_size : int, default=128
         For a Dataset. A DataLoader keeps its own.
@@ -55,9 +60,25 @@ class StableNetTrainer:
     optimizer : callable, optional
         From the parameters to an optimizer.
     scheduler : callable, optional
-        From the optimizer to a scheduler, which steps after each epoch. Cosine decay by default.
+        From the optimizer to a scheduler. Cosine decay by default. ``ReduceLROnPlateau`` watches
+        the validation error, or without one the loss.
+    scheduler_interval : {"epoch", "batch"}, default="epoch"
     loss : callable, optional
         From (scores, targets) to one loss for each row. Cross-entropy or squared error by default.
+    keys : tuple, optional
+        For batches that are dicts: the keys of (input, target), or (input, target, environment).
+        With a list of keys as the input, the backbone gets a dict of those.
+    autocast : {torch.bfloat16, torch.float16}, optional
+        Mixed precision. The loss is scaled for float16. By default, that of an enclosing autocast.
+    cache_features : bool, default=False
+        Run a frozen backbone, or the frozen start of an ``nn.Sequential``, once and in eval mode.
+        Its output stays in the host's memory, so augmentation is drawn only once.
+    monitor : {"mean", "pooled", "worst", "worst_group"}, default="mean"
+        Which figure of `evaluate` is the validation error.
+    patience : int, optional
+        Stop after this many epochs without a lower validation error.
+    callback : callable, optional
+        Called with the trainer after each epoch, on every rank. If it returns True, training stops.
     device : str or torch.device, optional
         By default, where the parameters are.
     checkpoint : path, optional
@@ -76,10 +97,14 @@ class StableNetTrainer:
     model : Module
         The backbone and the head in sequence.
     history_ : list of dict
-        For each epoch, the mean weighted ``loss`` and the mean ``ess`` of its batches.
-    weigher_ : StableNetWeigher, ConfounderBalancer or None
+        For each epoch, the mean weighted ``loss`` and the mean ``ess`` of its batches, and the
+        ``validation`` error if there is one.
+    best_epoch_ : int or None
+        With validation data, the position in `history_` of the epoch that the model is left at.
+    weigher_ : StableNetWeigher, ConfounderBalancer, ContextOffsets or None
     weights_ : Tensor of shape (n_rows,) or None
         The latest weights of the rows, for "global" and "context".
+    offsets_ : Tensor of shape (n_rows, n_classes) or None
 
     References
     ----------
@@ -102,7 +127,14 @@ class StableNetTrainer:
         weight_decay: float = 0.01,
         optimizer: Callable[[Any], torch.optim.Optimizer] | None = None,
         scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
+        scheduler_interval: str = "epoch",
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        keys: Keys = None,
+        autocast: torch.dtype | None = None,
+        cache_features: bool = False,
+        monitor: str = "mean",
+        patience: int | None = None,
+        callback: Callable[["StableNetTrainer"], bool | None] | None = None,
         device: str | torch.device | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: int | None = None,
@@ -111,138 +143,109 @@ class StableNetTrainer:
     ) -> None:
         _ranks.check_sync(sync)
         check_choice(task, "task", LOSSES)
-        check_choice(weighting, "weighting", ["batch", "global", "context", "none"])
+        check_choice(weighting, "weighting", _WEIGHERS)
+        check_choice(scheduler_interval, "scheduler_interval", ["epoch", "batch"])
+        check_choice(monitor, "monitor", ["mean", "pooled", "worst", "worst_group"])
+        check_keys(keys)
         check_number(epochs, "epochs", 1, integer=True)
         check_number(batch_size, "batch_size", 1, integer=True)
         check_number(lr, "lr", 0)
         check_number(weight_decay, "weight_decay", 0)
         if random_state is not None:
             check_number(random_state, "random_state", 0, 2**63 - 1, integer=True)
-        kind = ConfounderBalancer if weighting == "context" else StableNetWeigher
-        if weigher is not None and weighting != "none" and not isinstance(weigher, kind):
+        if patience is not None:
+            check_number(patience, "patience", 1, integer=True)
+        if autocast not in (None, torch.bfloat16, torch.float16):
+            raise ValueError(f"autocast must be torch.bfloat16 or torch.float16; got {autocast!r}.")
+        if task == "regression" and (weighting == "offsets" or monitor == "worst_group"):
+            raise ValueError('weighting="offsets" and monitor="worst_group" need classes.')
+        kind = _WEIGHERS[weighting]
+        if weigher is not None and not isinstance(weigher, kind):
             raise ValueError(f"With weighting={weighting!r}, weigher must be a {kind.__name__}.")
         for name, factory in [("optimizer", optimizer), ("scheduler", scheduler)]:
             if factory is not None and not callable(factory):
                 raise ValueError(
                     f"{name} must be a function that makes the {name}, such as a lambda."
                 )
+        if callback is not None and not callable(callback):
+            raise ValueError(f"callback must be a function of the trainer; got {callback!r}.")
         self.model = nn.Sequential(_ranks.unwrapped(backbone), _ranks.unwrapped(head))
         if device is not None:
             self.model.to(checked_device(device))
         self._task, self._weighting, self._weigher = task, weighting, weigher
-        self._context_layers, self._epochs, self._batch_size = (
-            context_layers,
-            int(epochs),
-            int(batch_size),
-        )
+        self._context_layers, self._keys, self._autocast = context_layers, keys, autocast
+        self._epochs, self._batch_size = int(epochs), int(batch_size)
         self._optimizer = optimizer or (
             lambda p: torch.optim.AdamW(p, float(lr), weight_decay=float(weight_decay))
         )
-        self._scheduler = scheduler or (
-            lambda o: torch.optim.lr_scheduler.CosineAnnealingLR(o, int(epochs))
-        )
-        self._loss = loss or LOSSES[task]
+        self._scheduler, self._interval = scheduler, scheduler_interval
+        self._loss, self._cache_features = loss or LOSSES[task], cache_features
+        self._monitor, self._patience, self._callback = monitor, patience, callback
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._random_state, self._sync, self._verbose = random_state, sync, verbose
 
-    def fit(self, data: Any, *, sample_weight: Any = None, resume: bool = False) -> Self:
-        """Train.
+    def fit(
+        self, data: Any, *, validation: Any = None, sample_weight: Any = None, resume: bool = False
+    ) -> Self:
+        """Train. A part of the model that needs no gradients and is in eval mode stays so.
 
         Parameters
         ----------
         data : Dataset or DataLoader
-            Of (input, target) pairs. Further items are ignored.
+            Of (input, target) pairs, or of dicts with `keys`. Further items are ignored.
+        validation : optional
+            What `evaluate` takes. It is scored after each epoch, and the best epoch is kept.
         sample_weight : array of shape (n_rows,), optional
             Fixed weights for the data set's rows, which multiply the learned ones.
         resume : bool, default=False
-            Go on from the checkpoint if there is one. The result is that of an unbroken run.
+            Go on from the checkpoint if there is one. The result is that of an unbroken run. With
+            more `epochs` than before, the rest of the run follows the longer schedule.
 
         Returns
         -------
         self
         """
-        comm = _ranks.synced(self._sync)
-        batches = self._batches(data, comm)
-        if batches.n_rows is None and (
-            sample_weight is not None or self._weighting in ("global", "context")
-        ):
-            raise ValueError(
-                'sample_weight and the "global" and "context" weightings need rows that can be '
-                "indexed, not an IterableDataset or a loader without batching."
-            )
-        fixed_weights = None
-        if sample_weight is not None:
-            values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
-            fixed_weights = torch.tensor(
-                values / largest / (values / largest).mean(), dtype=torch.float32
-            )
-        run = _Run(comm, _ranks.for_training(self.model, self._sync), batches, fixed_weights)
-        optimizer = self._optimizer(self.model.parameters())
-        first_group = optimizer.param_groups[0]
-        settings = {
-            "optimizer": {
-                "type": type(optimizer).__name__,
-                **{key: float(first_group.get(key) or 0) for key in ("lr", "weight_decay")},
-            },
-            "sample_weight": None
-            if fixed_weights is None
-            else f"{zlib.crc32(fixed_weights.numpy().tobytes()):08x}",
-            "task": self._task,
-            "weighting": self._weighting,
-            "epochs": self._epochs,
-            "data": {"rows": batches.n_rows, "batches": batches.count},
-            "parameters": {name: list(p.shape) for name, p in self.model.named_parameters()},
-        }
+        if self._patience and validation is None:
+            raise ValueError("patience needs validation data.")
+        frozen, stages = (None, self.model[0])
+        if self._cache_features:
+            frozen, stages = split_frozen(self.model[0])
+        run = self._start(data, sample_weight, stages)
+        comm = run.comm
+        schedule, settings = self._plan(run, validation is not None)
         with comm.together():
-            saved = (
-                _checkpoint.resume(self._checkpoint, resume, settings) if comm.rank == 0 else None
-            )
+            saved = None if comm.rank else _checkpoint.resume(self._checkpoint, resume, settings)
         saved = comm.share(saved)
         drawn = int(torch.randint(2**62, ())) if self._random_state is None else self._random_state
         self._seed = saved["seed"] if saved else comm.share(int(drawn))
-        self.history_: list[dict[str, float]] = []
-        self.weights_: Tensor | None = None
         self.weigher_: Any = self._weigher if self._weighting in ("batch", "global") else None
-        if self._weighting == "context" and not saved:
-            self._balance_contexts(run)
-        scheduler: Any = self._scheduler(optimizer)
-        parts = {"model": self.model, "optimizer": optimizer, "scheduler": scheduler}
         if saved:
-            self._restore(saved, parts, run)
-
-        done, count = len(self.history_), batches.count
-        with progress_bar(
-            self._verbose if comm.rank == 0 else False,
-            total=count and count * self._epochs,
-            initial=(count or 0) * done,
-            unit=" batches",
-        ) as bar:
-            for epoch in range(done, self._epochs):
-                bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
-                with seeded(self._device, self._seed, epoch, comm.rank):
-                    if self._weighting == "global":
-                        features = self._collect(
-                            batches.in_order(), lambda b: self.model[0](b.inputs)
-                        )
-                        self.weights_ = _ranks.joined(comm, self._weigh(features))
-                    record = self._train(run, epoch, optimizer, bar.update)
-                plateau = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
-                scheduler.step(*([record["loss"]] if plateau else []))
-                self.history_.append(record)
-                bar.set_postfix(record, refresh=False)
-                if self._checkpoint:
-                    state = self._state(settings, parts, run)
-                    with comm.together():
-                        if comm.rank == 0:
-                            _checkpoint.save(self._checkpoint, state)
+            self._restore_weigher(saved["weigher"])
+            run.restore(saved, schedule, saved["settings"]["epochs"] == self._epochs)
+        describing = self._weigher, self._context_layers, frozen
+        with seeded(run.device, self._seed, _ONCE), comm.together():
+            validate = self._validator(validation, frozen, stages)
+        once = _ONCE if frozen is not None or self._weighting != "context" else self._epochs
+        with seeded(run.device, self._seed, once, comm.rank):
+            if self._weighting == "context" and not saved:
+                pilot = self._optimizer(self.model.parameters()), self._seed
+                self.weigher_ = _survey.balance(run, *describing, self._task, *pilot)
+            elif self._weighting == "offsets" and not saved:
+                self.weigher_ = _survey.offset(run, *describing)
+            elif frozen is not None:
+                _survey.survey(run, frozen)
+        self._train(run, schedule, settings, stages, validate)
+        if run.best is not None:
+            self.model.load_state_dict(run.best)
         return self
 
     def predict(self, data: Any) -> Tensor:
         """Classes or values, on the CPU, in the order of the Dataset or of the DataLoader."""
-        return self._collect(self._batches(data).as_given(), self._predict)
+        scored = self._scored(self._batches(data).as_given(), self.model)
+        return torch.cat([_scoring.predictions(scores, self._task).cpu() for _, scores in scored])
 
     def evaluate(self, data: Any, *, metric: Any = None) -> EnvironmentErrors:
-        """The error in each environment.
+        """The error in each environment, of all rows pooled, and of the worst class in any one.
 
         Parameters
         ----------
@@ -252,137 +255,178 @@ class StableNetTrainer:
         metric : str or callable, optional
             As for `metrics.environment_errors`. The error rate or the RMSE by default.
         """
-        targets, predictions, labels = [], [], []
-        with evaluating(self.model), torch.no_grad():
-            for name, part in data.items() if isinstance(data, Mapping) else [(None, data)]:
-                for batch in self._batches(part).as_given():
-                    predictions.append(self._predict(batch).cpu())
-                    targets.append(batch.targets.cpu().reshape(predictions[-1].shape))
-                    own = "all" if batch.environments is None else batch.environments
-                    labels.append(np.broadcast_to(own if name is None else name, len(targets[-1])))
-        default = "error_rate" if self._task == "classification" else "rmse"
-        return environment_errors(
-            torch.cat(targets),
-            torch.cat(predictions),
-            np.concatenate(labels),
-            metric=metric or default,
-        )
+        return _scoring.errors(self._scored(self._labelled(data), self.model), self._task, metric)
 
     @property
-    def _device(self) -> torch.device:
-        return next(self.model.parameters(), torch.empty(0)).device
+    def _like(self) -> Tensor:
+        return next(self.model.parameters(), torch.empty(0))
+
+    @property
+    def _precision(self) -> torch.dtype | None:
+        kind = self._like.device.type
+        around = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        return self._autocast or around
 
     def _batches(self, data: Any, comm: Comm = ALONE) -> Batches:
-        return Batches(data, self._batch_size, next(self.model.parameters(), torch.empty(0)), comm)
+        return Batches(data, self._batch_size, self._like, self._keys, comm)
 
-    def _predict(self, batch: Batch) -> Tensor:
-        scores = self.model(batch.inputs)
-        if not scores.isfinite().all():
-            raise ValueError("The model's scores are not finite. Look for NaN in the inputs.")
-        scores = scores.reshape(len(scores), -1)
-        if self._task == "regression":
-            return scores.squeeze(1).to(torch.promote_types(scores.dtype, torch.float32))
-        return scores.argmax(dim=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).long()
+    def _labelled(self, data: Any) -> Iterator[Batch]:
+        for name, part in data.items() if isinstance(data, Mapping) else [(None, data)]:
+            for batch in self._batches(part).as_given():
+                yield batch if name is None else batch._replace(environments=name)
 
-    def _collect(self, batches: Iterable[Batch], function: Callable[[Batch], Tensor]) -> Tensor:
-        with evaluating(self.model), torch.no_grad():
-            return torch.cat([function(batch).cpu() for batch in batches])
+    def _scored(self, batches: Iterable[Batch], part: Any) -> Iterator[tuple[Batch, Tensor]]:
+        """Each batch, with what a part of the model makes of it in eval mode."""
+        for batch in batches:
+            with (
+                evaluating(self.model),
+                torch.no_grad(),
+                autocast(self._like.device, self._precision),
+            ):
+                output = part(batch.inputs)
+            yield batch, output
 
-    def _default_weigher(self, n_features: int) -> StableNetWeigher:
-        memory = "average" if self._weighting == "batch" else "none"
-        return StableNetWeigher(
-            n_features, memory=memory, random_state=self._seed, device=self._device, sync=self._sync
-        )
+    def _start(self, data: Any, sample_weight: Any, stages: nn.Module) -> Run:
+        comm = _ranks.synced(self._sync)
+        batches = self._batches(data, comm)
+        by_row = self._cache_features or self._weighting not in ("batch", "none")
+        if batches.n_rows is None and (sample_weight is not None or by_row):
+            raise ValueError(
+                'sample_weight, cache_features and every weighting but "batch" and "none" need '
+                "rows that can be indexed, not an IterableDataset or a loader without batching."
+            )
+        fixed = None
+        if sample_weight is not None:
+            values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
+            fixed = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
+        network = _ranks.for_training(self.model, stages, self._sync)
+        device, precision = self._like.device, self._precision
+        return Run(self.model, network, self._loss, batches, comm, device, precision, fixed)
+
+    def _plan(self, run: Run, validates: bool) -> tuple[Schedule, dict[str, Any]]:
+        """The schedule, and the settings that a checkpoint must share with this run."""
+        optimizer, count = self._optimizer(self.model.parameters()), run.batches.count
+        group = optimizer.param_groups[0]
+        first: dict[str, Any] = {key: group[key] for key in ("betas", "momentum") if key in group}
+        first |= {key: float(group.get(key) or 0) for key in ("lr", "weight_decay")}
+        length = count if self._interval == "batch" else 1
+        if self._scheduler:
+            scheduler = self._scheduler(optimizer)
+        elif length:
+            scheduler = CosineAnnealingLR(optimizer, self._epochs * length)
+        else:
+            raise ValueError(
+                'A stream has no length: scheduler_interval="batch" needs a scheduler.'
+            )
+        fixed = run.sample_weight
+        return Schedule(optimizer, scheduler, self._interval), {
+            "optimizer": _checkpoint.described(optimizer, first),
+            "sample_weight": fixed if fixed is None else f"{zlib.crc32(fixed.numpy().data):08x}",
+            "task": self._task,
+            "weighting": self._weighting,
+            "epochs": self._epochs,
+            "data": {"rows": run.batches.n_rows, "batches": count},
+            "parameters": {name: list(p.shape) for name, p in self.model.named_parameters()},
+            "scheduler": _checkpoint.described(scheduler, scheduler.state_dict()),
+            "scheduler_interval": self._interval,
+            "weigher": _checkpoint.described(self._weigher, getattr(self._weigher, "__dict__", {})),
+            "context_layers": self._context_layers and list(self._context_layers),
+            "validation": self._monitor if validates else None,
+        }
+
+    def _validator(self, data: Any, frozen: Any, stages: nn.Module) -> Callable[[], Record]:
+        if data is None:
+            return dict
+        rest, kept = nn.Sequential(stages, self.model[1]), []
+        if frozen is not None:
+            scored = self._scored(self._labelled(data), frozen)
+            kept = [batch._replace(inputs=output.cpu()) for batch, output in scored]
+        else:  # a fault in the data shows now, and not after an epoch
+            _scoring.errors(self._scored(islice(self._labelled(data), 1), rest), self._task, None)
+
+        def validate() -> Record:
+            moved = (b._replace(inputs=b.inputs.to(self._like.device, copy=True)) for b in kept)
+            scored = self._scored(moved if kept else self._labelled(data), rest)
+            return {"validation": getattr(_scoring.errors(scored, self._task, None), self._monitor)}
+
+        return validate
+
+    def _train(
+        self,
+        run: Run,
+        schedule: Schedule,
+        settings: dict[str, Any],
+        stages: nn.Module,
+        validate: Callable[[], Record],
+    ) -> None:
+        comm, done, count = run.comm, len(run.history), run.batches.count
+
+        def after_step(record: Record) -> None:
+            schedule.step("batch", record)
+            run.steps += 1
+            bar.update()
+
+        self._publish(run)
+        with progress_bar(
+            self._verbose if comm.rank == 0 else False,
+            total=count and count * self._epochs,
+            initial=(count or 0) * done,
+            unit=" batches",
+        ) as bar:
+            for epoch in range(done, self._epochs):
+                best = run.best_epoch
+                if self._patience and best is not None and epoch - best > self._patience:
+                    break
+                bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
+                with seeded(run.device, self._seed, epoch, comm.rank):
+                    if self._weighting == "global":
+                        scored = self._scored(run.batches.in_order(), stages)
+                        features = torch.cat([output.cpu() for _, output in scored])
+                        run.weights = _ranks.joined(comm, self._weigh(features))
+                    weigh = self._weigh if self._weighting == "batch" else None
+                    batches = run.batches.epoch(epoch, self._seed)
+                    record = run.train(batches, schedule.optimizer, weigh, after_step)
+                    with comm.together():
+                        figures = validate()
+                    record |= comm.share(figures)
+                schedule.step("epoch", record)
+                run.note(record)
+                bar.set_postfix(record, refresh=False)
+                self._publish(run)
+                self._save(run, schedule, settings)
+                if self._callback and any(comm.gather(bool(self._callback(self)))):
+                    break
+
+    def _publish(self, run: Run) -> None:
+        self.history_, self.best_epoch_ = run.history, run.best_epoch
+        self.weights_, self.offsets_ = run.weights, run.offsets
+
+    def _save(self, run: Run, schedule: Schedule, settings: dict[str, Any]) -> None:
+        if self._checkpoint:
+            weigher = self.weigher_.state_dict() if isinstance(self.weigher_, nn.Module) else None
+            state = run.state(schedule) | {"seed": self._seed, "weigher": weigher}
+            with run.comm.together():
+                if run.comm.rank == 0:
+                    _checkpoint.save(self._checkpoint, state | {"settings": settings})
+
+    def _restore_weigher(self, state: dict[str, Tensor] | None) -> None:
+        if state is not None:
+            weigher = self._weigher_for(state["memory_features"].shape[1])
+            if weigher.memory_features.shape != state["memory_features"].shape:
+                raise ValueError(f"{self._checkpoint} was made with another weigher's memory.")
+            weigher.load_state_dict(state)
+
+    def _weigher_for(self, n_features: int) -> StableNetWeigher:
+        if self.weigher_ is None:
+            self.weigher_ = StableNetWeigher(
+                n_features,
+                memory="average" if self._weighting == "batch" else "none",
+                random_state=self._seed,
+                device=self._like.device,
+                sync=self._sync,
+            )
+        return self.weigher_
 
     def _weigh(self, features: Tensor) -> Tensor:
         features = features.flatten(1)
-        if self.weigher_ is None:
-            self.weigher_ = self._default_weigher(features.shape[1])
-        return self.weigher_.train()(features)
-
-    def _losses(self, scores: Tensor, batch: Batch, count: int) -> Tensor:
-        losses = self._loss(scores, batch.targets)
-        if losses.shape != (count,):
-            raise ValueError('loss must return one value for each row: use reduction="none".')
-        if not losses.isfinite().all():
-            bad = int(losses.isfinite().int().argmin())
-            row = "" if batch.rows is None else f", on a batch with row {int(batch.rows[bad])}"
-            raise ValueError(
-                f"The loss is not finite in epoch {len(self.history_) + 1}{row}. "
-                "Look for NaN in the data, or lower the learning rate."
-            )
-        return losses
-
-    def _train(
-        self, run: _Run, epoch: int, optimizer: Any, tick: Callable[[], Any]
-    ) -> dict[str, float]:
-        run.network.train()
-        records = []
-        for batch in run.batches.epoch(epoch, self._seed):
-            features, scores = run.network(batch.inputs)
-            with run.comm.together():
-                losses = self._losses(scores, batch, len(features))
-            weights = (
-                self._weigh(features) if self._weighting == "batch" else torch.ones_like(losses)
-            )
-            for fixed, offset in [(run.fixed_weights, 0), (self.weights_, run.batches.offset)]:
-                if fixed is not None:
-                    weights = weights * fixed[offset:][batch.rows].to(weights)
-            loss = (weights * losses).mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            ess = weights.mean().square() / weights.square().mean()
-            records.append((loss.item(), ess.nan_to_num(0).item()))
-            tick()
-        if not records:
-            raise ValueError("data gave no batch to train on.")
-        _ranks.share_buffers(run.comm, self.model)
-        means = np.mean(run.comm.gather(np.mean(records, axis=0)), axis=0)
-        return dict(zip(("loss", "ess"), means.tolist(), strict=True))
-
-    def _balance_contexts(self, run: _Run) -> None:
-        """Train for one epoch, balance the early layers against the target, and undo the epoch."""
-        initial, targets = deepcopy(self.model.state_dict()), []
-
-        def describe(batch: Batch) -> Tensor:
-            targets.append(batch.targets.cpu().reshape(len(batch.targets), -1).squeeze(1))
-            return context_features(self.model[0], batch.inputs, self._context_layers)
-
-        try:
-            with seeded(self._device, self._seed, self._epochs, run.comm.rank):
-                optimizer = self._optimizer(self.model.parameters())
-                self._train(run, 0, optimizer, lambda: None)
-                contexts = self._collect(run.batches.in_order(), describe)
-        finally:
-            self.model.load_state_dict(initial)
-        kind = "classes" if self._task == "classification" else "continuous"
-        default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.03, tol=1e-3)
-        self.weigher_ = default if self._weigher is None else clone(self._weigher)
-        fixed_weights = None if run.fixed_weights is None else run.fixed_weights[run.batches.own]
-        self.weigher_._fit(contexts.numpy(), torch.cat(targets).numpy(), fixed_weights, run.comm)
-        self.weights_ = _ranks.joined(run.comm, torch.from_numpy(self.weigher_.weights_).float())
-
-    def _state(self, settings: dict[str, Any], parts: dict[str, Any], run: _Run) -> dict[str, Any]:
-        states = run.comm.gather([generator.get_state() for generator in run.batches.generators])
-        return {name: part.state_dict() for name, part in parts.items()} | {
-            "settings": settings,
-            "seed": self._seed,
-            "history": self.history_,
-            "weights": self.weights_,
-            "weigher": self.weigher_.state_dict() if isinstance(self.weigher_, nn.Module) else None,
-            "generators": [state for rank in states for state in rank],
-        }
-
-    def _restore(self, saved: dict[str, Any], parts: dict[str, Any], run: _Run) -> None:
-        if saved["weigher"] is not None:
-            if self.weigher_ is None:
-                self.weigher_ = self._default_weigher(saved["weigher"]["memory_features"].shape[1])
-            self.weigher_.load_state_dict(saved["weigher"])
-        for name, part in parts.items():
-            part.load_state_dict(saved[name])
-        generators = run.batches.generators
-        states = saved["generators"][run.comm.rank * len(generators) :]
-        for generator, state in zip(generators, states, strict=False):
-            generator.set_state(state)
-        self.history_, self.weights_ = saved["history"], saved["weights"]
+        return self._weigher_for(features.shape[1]).train()(features)

@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.module_tracker import ModuleTracker
 
 from stablefit._backend import _native
 from stablefit._backend.cuda import compose, select
@@ -131,6 +132,12 @@ class StableNetWeigher(nn.Module):
 
         They are on the features' device, in float64 for float64 and otherwise in float32.
         """
+        if self.training and ModuleTracker().is_bw:
+            raise RuntimeError(
+                "StableNetWeigher was run again during the backward pass, as "
+                "torch.utils.checkpoint does. Its memory has moved on, so the gradients would "
+                "belong to other weights. Call it outside the checkpointed function."
+            )
         comm = synced(self.training and self.sync)
         with comm.together():
             own = self._check(features)
@@ -203,8 +210,11 @@ class StableNetWeigher(nn.Module):
         buffers = self.memory_features, self.memory_weights, self.memory_variance
         rows, weights, variance = (buffer[:count].to(like) for buffer in buffers)
         if count and self.memory == "average":
-            mean = rows[0] + (rows - rows[0]).mean(dim=0)  # exact for a dead feature
+            mean = rows.mean(dim=0)
             rows = mean + (rows - mean) / variance[:, None].sqrt()
+            # An average never quite forgets a feature that has gone constant, and standardising
+            # would blow up what is left of it.
+            rows = torch.where((like == like[0]).all(dim=0), like[0], rows)
         return rows, weights
 
     def _remember(self, features: Tensor, weights: Tensor) -> None:
