@@ -30,7 +30,12 @@ if(wanted)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)  # so that the module imports with no driver
   enable_language(CUDA)
   add_library(stablefit_cuda STATIC csrc/cuda/api.cu)
-  set_target_properties(stablefit_cuda PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+  set_target_properties(stablefit_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)  # it does not know nvcc's flag for C++20
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  endif()
+  set_target_properties(stablefit_cuda PROPERTIES CUDA_STANDARD 20)
   add_cuda_module(_kernels stablefit_cuda)
 endif()
 

@@ -101,7 +101,7 @@ def trained(folder, seed, weighting, model, lr, epochs, wrong=0.0):
     return 100 - 100 * trainer(stages, head).evaluate(Subset(inputs, test)).pooled
 
 
-LAST_STAGE = {"lr": 3e-4, "epochs": 2}
+LAST_STAGE = {"lr": 1e-3, "epochs": 2}
 TRAINED = {  # name: (options, weightings)
     "ResNet-18, last stage": (LAST_STAGE | {"model": RESNET18}, WEIGHTINGS),
     "The same, 10% wrong labels": (LAST_STAGE | {"model": RESNET18, "wrong": 0.1}, WEIGHTINGS[:2]),
@@ -165,7 +165,7 @@ if __name__ == "__main__":
     )
     given = parser.parse_args()
     memory = Memory(given.cache, verbose=0)
-    warnings.filterwarnings("ignore", "The weights leave")
+    warnings.filterwarnings("ignore", "The weights leave|Overlap is poor")
     tables = {"frozen": frozen_table, "remedies": remedies_table, "trained": trained_table}
     for table in given.tables:
         count = given.seeds or SEEDS[table]

@@ -1,29 +1,65 @@
-"""The CUDA path beside eager and compiled PyTorch, with its share of the card's roofline.
+"""The CUDA path beside PyTorch, with its share of the card's roofline, and the dispatch table.
 
-The roofline is measured: a large float32 matrix product, and a large copy. `--device cpu --shrink
-100` tries the script itself without a GPU.
+The roofline is measured: a large float32 matrix product, and a large copy. Each result is printed,
+and added to --json, as it comes. `--device cpu --shrink 100` tries the script without a GPU.
 """
 
 import argparse
+import json
+import statistics
 import time
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 
 import torch
 
 import stablefit as sf
+from stablefit._backend import cuda
+from stablefit._backend.cuda import launch, plain, table
 from stablefit._bench import peers, training
 from stablefit._bench.cases import make_data
 from stablefit.torch import _plain
 
+SHAPES = [(10_000_000, 16), (1_000_000, 64), (200_000, 256), (100_000, 1024)]
+WIDTHS = [8, 16, 32, 48, 64, 96, 128, 192, 256]
 
-def seconds(call, device):
-    times = []
-    for _ in range(8):  # the first calls compile and warm up
-        start = time.perf_counter()
-        call()
-        torch.get_device_module(device).synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times)
+
+class Bench:
+    def __init__(self, device, shrink, path):
+        self.device, self.shrink, self.path = device, shrink, path
+        square, long = self.normal(*[8192 // shrink] * 2), self.normal(2**28 // shrink)
+        self.results = {
+            "card": torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU",
+            "torch": torch.__version__,
+            "flops": 2 * len(square) ** 3 / self.seconds(lambda: square @ square),
+            "bytes": 8 * len(long) / self.seconds(long.clone),
+        }
+        print("{card}: {flops:.3g} flop/s in float32, {bytes:.3g} B/s".format(**self.results))
+
+    def normal(self, *shape, dtype=None):
+        return torch.randn(shape, device=self.device, dtype=dtype)
+
+    def seconds(self, call, repeats=9):
+        times = []
+        for _ in range(1 + repeats):  # the first call compiles and warms up
+            start = time.perf_counter()
+            call()
+            torch.get_device_module(self.device).synchronize()
+            times.append(time.perf_counter() - start)
+        return statistics.median(times[1:])
+
+    def note(self, name, value):
+        self.results[name] = value
+        if self.path:
+            self.path.write_text(json.dumps(self.results, indent=1))
+
+    def compare(self, name, ours, peer, flops=0, moved=0, repeats=9):
+        own, other = self.seconds(ours, repeats), self.seconds(peer, repeats)
+        share = max(flops / self.results["flops"], moved / self.results["bytes"]) / own
+        self.note(name, {"seconds": own, "peer_seconds": other, "roofline": share or None})
+        roofline = f"{share:.0%}" if share else ""
+        print(f"| {name} | {1e3 * own:.3f} | {other / own:.1f}× | {roofline} |", flush=True)
 
 
 def with_gradients(function, inputs, leaves):
@@ -34,62 +70,108 @@ def with_gradients(function, inputs, leaves):
     return call
 
 
-def main():
+def against_torch(bench, prepare):
+    """`prepare` makes the peer from a function in torch ops."""
+    print("| case | ms | ahead by | roofline |\n|---|---|---|---|")
+
+    def compare(name, ours, peer, inputs, leaves, **work):
+        calls = (with_gradients(f, inputs, leaves) for f in (ours, prepare(peer)))
+        bench.compare(name, *calls, **work)
+
+    for rows, p in SHAPES:
+        n = rows // bench.shrink
+        x, w = bench.normal(n, p), bench.normal(n).exp().requires_grad_()
+        work = {"flops": 2 * n * p * p, "moved": 8 * n * (p + 1)}
+        loss = sf.torch.decorrelation_loss
+        compare(f"loss and gradient, {n:,} × {p}", loss, peers.torch_loss, (x, w), [w], **work)
+
+    data = make_data(128, max(512 // bench.shrink, 2), "float32", "C")
+    where, objective = {"k": 5, "device": bench.device}, prepare(training.weigher_objective)
+    bench.compare(
+        f"weigher step, 128 × {data[0].shape[1]} × 5",
+        training.weigher_step(*data, **where),
+        training.autograd_steps(*data, **where, objective=objective),
+    )
+
+    n = 2_000_000 // bench.shrink
+    w = bench.normal(n).exp().requires_grad_()
+    inputs = bench.normal(n, 16), w, bench.normal(16, 5), bench.normal(16, 5)
+    name = f"RFF loss and gradient, {n:,} × 16 × 5"
+    compare(name, sf.torch.rff_loss, _plain.rff_loss, inputs, [w], flops=2 * n * 80**2)
+
+    n, p = 4096 // bench.shrink, 512
+    leaves = [bench.normal(*shape).requires_grad_() for shape in [(n, p), (p, 5), (p, 5)]]
+    name = f"RFF forward and backward, {n:,} × {p} × 5"
+    compare(name, sf.torch.rff, _plain.rff, leaves, leaves, moved=4 * n * p * 13)
+
+
+def whole_jobs(bench):
+    print("| case | ms | ahead by | |\n|---|---|---|---|")
+    n = 10_000_000 // bench.shrink
+    x, fit = bench.normal(n, 16) + bench.normal(n, 1), sf.Decorrelator(verbose=False).fit
+    calls = (partial(fit, rows) for rows in (x, x.numpy(force=True)))
+    bench.compare(f"a fit of {n:,} × 16, against the CPU", *calls, repeats=1)
+
+    width = max(512 // bench.shrink, 2)
+    data = torch.utils.data.TensorDataset(torch.randn(2560, width), torch.arange(2560) % 7)
+
+    def epoch(weighting):
+        layers = torch.nn.Linear(width, width), torch.nn.Linear(width, 7)
+        options = {"weighting": weighting, "epochs": 1, "device": bench.device, "verbose": False}
+        return partial(sf.torch.StableNetTrainer(*layers, **options).fit, data)
+
+    bench.compare("20 training steps, against no weights", epoch("batch"), epoch("none"), repeats=3)
+
+
+def dispatch(bench):
+    """Our kernels keep each width up to the first at which they lose to cuBLAS on blocks."""
+    on_gpu = bench.device.type == "cuda"
+    ours = launch.Kernels(import_module(cuda.MODULE), table.WIDEST) if on_gpu else plain.Plain()
+
+    def wins(precision, path, width):
+        n, draw = (
+            2**25 // bench.shrink // width,
+            partial(bench.normal, dtype=getattr(torch, precision)),
+        )
+        x = (
+            draw(width, n).T
+            if path == "checked"
+            else draw(n, width // 4 if path == "fourier" else width)
+        )
+        waves = (draw(width // 4, 4), draw(width // 4, 4)) if path == "fourier" else ()
+        source, w, form = plain.Source(x, draw(width), waves), draw(n), draw(width + 1, width + 1)
+        times = [
+            bench.seconds(lambda ops=ops: (ops.moments(source, w), ops.scores(source, form)), 5)
+            for ops in (ours, plain.Plain())
+        ]
+        bench.note(f"{precision}, {path}, {width}", {"seconds": times[0], "peer_seconds": times[1]})
+        return times[0] < times[1]
+
+    print("MOST_FEATURES: Table = {")
+    for (precision, path), widest in table.WIDEST.items():
+        won = [wins(precision, path, width) for width in WIDTHS if width <= widest]
+        most = [0, *WIDTHS][[*won, False].index(False)]
+        print(f'    ("{precision}", "{path}"): {most},', flush=True)
+    print("}")
+
+
+PARTS = {
+    "eager": partial(against_torch, prepare=lambda function: function),
+    "dispatch": dispatch,
+    "jobs": whole_jobs,
+    "compiled": partial(against_torch, prepare=partial(torch.compile, dynamic=False)),
+}
+
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--no-compile", action="store_true")
+    parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    device, shrink = options.device, options.shrink
-    timed = partial(seconds, device=device)
-    compiled = (lambda f: None) if options.no_compile else partial(torch.compile, dynamic=False)
-
-    square, long = (
-        torch.rand([8192 // shrink] * 2, device=device),
-        torch.rand(2**28 // shrink, device=device),
-    )
-    flop_rate = 2 * len(square) ** 3 / timed(lambda: square @ square)
-    byte_rate = 8 * len(long) / timed(long.clone)
-    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU"
-    print(f"{card}: {flop_rate / 1e12:.1f} TFLOP/s in float32, {byte_rate / 1e9:.0f} GB/s\n")
-    print("| case | ms | eager | compiled | roofline |\n|---|---|---|---|---|")
-
-    def report(name, calls, flops=0, moved=0):
-        ours, *others = (call and timed(call) for call in calls)
-        cells = [
-            f"{1e3 * ours:.3f}",
-            *(f"{other / ours:.1f}×" if other else "" for other in others),
-        ]
-        least = max(flops / flop_rate, moved / byte_rate)
-        print(
-            f"| {name} | {' | '.join(cells)} | {f'{least / ours:.0%}' if least else ''} |",
-            flush=True,
-        )
-
-    for rows, p in [(10_000_000, 16), (2_000_000, 64), (500_000, 255), (100_000, 1024)]:
-        n = rows // shrink
-        x, w = torch.randn(n, p, device=device), torch.rand(n, device=device, requires_grad=True)
-        functions = sf.torch.decorrelation_loss, peers.torch_loss, compiled(peers.torch_loss)
-        calls = [f and with_gradients(f, (x, w), [w]) for f in functions]
-        report(f"loss and gradient, {n:,} × {p}", calls, 2 * n * p * p, 8 * n * (p + 1))
-
-    n, p = 4096 // shrink, 512
-    leaves = [
-        torch.randn(shape, device=device, requires_grad=True) for shape in [(n, p), (p, 5), (p, 5)]
-    ]
-    calls = [
-        f and with_gradients(f, leaves, leaves)
-        for f in (sf.torch.rff, _plain.rff, compiled(_plain.rff))
-    ]
-    report(f"RFF forward and backward, {n:,} × {p} × 5", calls, moved=4 * n * p * 13)
-
-    data, where = make_data(128, max(512 // shrink, 2), "float32", "C"), {"k": 5, "device": device}
-    objective = compiled(training.weigher_objective)
-    calls = [training.weigher_step(*data, **where), training.autograd_steps(*data, **where)]
-    calls.append(objective and training.autograd_steps(*data, **where, objective=objective))
-    report(f"weigher step, 128 × {data[0].shape[1]} × 5", calls)
+    bench = Bench(options.device, options.shrink, options.json)
+    for part in [options.only] if options.only else list(PARTS)[: 4 - options.no_compile]:
+        print(f"\n{part}\n")
+        PARTS[part](bench)
     print(f"\n{sf.build_info()['cuda']}")
-
-
-if __name__ == "__main__":
-    main()

@@ -169,24 +169,6 @@ void bind_mixture(py::module_& module) {
       "parts"_a, "lead"_a);
 }
 
-py::tuple as_tuple(const Descent& result) {
-  const py::array_t<double> weights(result.weights.size(), result.weights.data());
-  return py::make_tuple(weights, result.values.before, result.values.after);
-}
-
-void bind_descent(py::module_& module) {
-  module.def(
-      "descend",
-      [](const Dense<double>& q, double min_ess, double low, double high, int max_iter) {
-        require(q.ndim() == 2 && q.shape(0) > 1, "q", "has the wrong shape");
-        const Index size = q.shape(0);
-        const double* matrix = dense_data(q, {size, size}, "q");
-        return as_tuple(without_gil(
-            [&] { return descend_matrix(matrix, size - 1, {min_ess, low, high}, max_iter); }));
-      },
-      "q"_a, "min_ess"_a, "low"_a, "high"_a, "max_iter"_a);
-}
-
 template <class T>
 void bind_fourier(py::module_& module) {
   module.def(
@@ -229,7 +211,8 @@ void bind_fourier(py::module_& module) {
         const double* fixed = dense_data(memory_weights, {x.rows - batch}, "memory_weights");
         const Descent result = without_gil(
             [&] { return weigh_batch(x, batch, fixed, spectrum, {min_ess, low, high}, max_iter); });
-        return as_tuple(result);
+        const py::array_t<double> weights(result.weights.size(), result.weights.data());
+        return py::make_tuple(weights, result.values.before, result.values.after);
       },
       "x"_a.noconvert(), "memory_weights"_a, "frequencies"_a, "phases"_a, "min_ess"_a, "low"_a,
       "high"_a, "max_iter"_a);
@@ -249,7 +232,6 @@ PYBIND11_MODULE(_native, module) {
   bind_features<float>(module);
   bind_features<double>(module);
   bind_mixture(module);
-  bind_descent(module);
   bind_fourier<float>(module);
   bind_fourier<double>(module);
   module.def("available_simd", available_simd);

@@ -119,8 +119,7 @@ auto tall_form(Matrix<const T> z, Index k, Index batch, const double* memory_wei
   };
 }
 
-}  // namespace
-
+// Minimises (w, 1)ᵀ q (w, 1), for a symmetric q of side batch + 1.
 Descent descend_matrix(const double* q, Index batch, WeightLimits limits, int max_iter) {
   const auto quadratic = [=](const double* weights, double* slope) {
     const auto row = [&](Index i) {
@@ -131,6 +130,8 @@ Descent descend_matrix(const double* q, Index batch, WeightLimits limits, int ma
   };
   return descend_serially(quadratic, batch, limits, max_iter);
 }
+
+}  // namespace
 
 template <class T>
 Descent weigh_batch(Matrix<const T> x, Index batch, const double* memory_weights,

@@ -13,9 +13,6 @@ struct Descent {
   Values values;
 };
 
-// Minimises (w, 1)ᵀ q (w, 1), for a symmetric q of side batch + 1.
-Descent descend_matrix(const double* q, Index batch, WeightLimits limits, int max_iter);
-
 // Weighs the first `batch` rows of x. The others are the memory, and keep `memory_weights`.
 //
 // Columns are standardised, expanded into Fourier features z, and standardised again. The objective

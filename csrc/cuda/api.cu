@@ -1,7 +1,8 @@
 #include "cuda/api.hpp"
-#include "cuda/descent.cuh"
+#include "cuda/forms.cuh"
 #include "cuda/moments.cuh"
 #include "cuda/rff.cuh"
+#include "cuda/step.cuh"
 
 namespace stablefit::cuda {
 namespace {
@@ -11,77 +12,92 @@ struct Typed {
   const Call& call;
 
   static T* at(Address address) { return reinterpret_cast<T*>(address); }
-  Queue queue() const { return {call.device, call.stream}; }
+  Queue queue() const { return {call.device, call.stream, call.processors}; }
   Matrix<const T> x() const {
     return {at(call.x), call.rows, call.columns, call.row_stride, call.column_stride};
   }
-  Source<T> source(Call::Map map) const {
-    return {x(), Typed<Affine<T>>::at(map.affine), at(map.knots), Typed<Wave<T>>::at(map.waves),
-            map.count};
+  Source<T> source() const {
+    return {x(), at(call.shift), at(call.frequencies), at(call.phases), call.count};
   }
-  Fourier<T> fourier(Address frequencies, Address phases, Index count) const {
-    return {x(), at(frequencies), at(phases), count};
-  }
-  Weighting<T> weighting(Address base, Address form, double low, double high,
-                         Address clipped) const {
-    return {at(base), at(form), static_cast<T>(low), static_cast<T>(high), at(clipped)};
+  Fourier<T> fourier() const { return {x(), at(call.frequencies), at(call.phases), call.count}; }
+  Step<T> step(MemoryAt memory) const {
+    const auto [features, weights, variance, steps, size, is_queue, momentum] = memory;
+    Step<T> step{};
+    step.x = x();
+    step.memory = {at(features), at(weights), at(variance), Typed<std::int64_t>::at(steps),
+                   size,         is_queue,    momentum};
+    step.frequencies = at(call.frequencies);
+    step.phases = at(call.phases);
+    step.count = call.count;
+    return step;
   }
 };
 
 template <class F>
-void in_precision(const Call& call, F f) {
-  call.is_double ? f(Typed<double>{call}) : f(Typed<float>{call});
+auto in_precision(const Call& call, F f) {
+  return call.is_double ? f(Typed<double>{call}) : f(Typed<float>{call});
 }
 
 double* doubles(Address address) { return Typed<double>::at(address); }
 
 }  // namespace
 
-void Call::moments(Map map, Address base, Address form, double low, double high, Address clipped,
-                   Address workspace, Address out) const {
+void Call::moments(Address weights, Address workspace, Address out) const {
   in_precision(*this, [&](auto t) {
-    cuda::moments(t.queue(), t.source(map), t.weighting(base, form, low, high, clipped),
-                  doubles(workspace), doubles(out));
+    cuda::moments(t.queue(), t.source(), t.at(weights), doubles(workspace), doubles(out));
   });
 }
 
-void Call::scores(Map map, Address form, Address out) const {
-  in_precision(*this,
-               [&](auto t) { cuda::scores(t.queue(), t.source(map), t.at(form), t.at(out)); });
-}
-
-void Call::products(Map map, Address weights, Address matrix, Index width, Address out) const {
+void Call::scores(Address form, Address workspace, Address out) const {
   in_precision(*this, [&](auto t) {
-    cuda::products(t.queue(), t.source(map), t.at(weights), t.at(matrix), width, t.at(out));
+    cuda::scores(t.queue(), t.source(), t.at(form), doubles(workspace), t.at(out));
   });
 }
 
-void Call::rff(Address frequencies, Address phases, Index count, Address out) const {
+void Call::products(Address weights, Address matrix, Address workspace, Address out) const {
   in_precision(*this, [&](auto t) {
-    cuda::rff(t.queue(), t.fourier(frequencies, phases, count), t.at(out));
+    cuda::products(t.queue(), t.source(), t.at(weights), t.at(matrix), doubles(workspace),
+                   t.at(out));
   });
 }
 
-void Call::rff_grad(Address frequencies, Address phases, Index count, Address upstream,
-                    Address workspace, Address grad_x, Address grad_waves) const {
+void Call::rff(Address out) const {
+  in_precision(*this, [&](auto t) { cuda::rff(t.queue(), t.fourier(), t.at(out)); });
+}
+
+void Call::rff_grad(Address upstream, Address workspace, Address grad_x, Address grad_waves) const {
   in_precision(*this, [&](auto t) {
-    cuda::rff_grad(t.queue(), t.fourier(frequencies, phases, count), t.at(upstream),
-                   doubles(workspace), t.at(grad_x), t.at(grad_waves));
+    cuda::rff_grad(t.queue(), t.fourier(), t.at(upstream), doubles(workspace), t.at(grad_x),
+                   t.at(grad_waves));
   });
 }
 
-void Call::descend(double min_ess, double low, double high, int max_iter, Address workspace,
-                   Address out) const {
+void Call::weigh(MemoryAt memory, bool remember, double largest, std::array<double, 3> limits,
+                 int max_iter, Address workspace, Address weights, Address status) const {
   in_precision(*this, [&](auto t) {
-    cuda::descend(t.queue(), t.x().data, rows - 1, {min_ess, low, high}, max_iter,
-                  doubles(workspace), doubles(out));
+    auto step = t.step(memory);
+    step.largest = largest;
+    step.limits = {limits[0], limits[1], limits[2]};
+    step.max_iter = max_iter;
+    step.workspace = doubles(workspace);
+    step.weights = t.at(weights);
+    step.status = doubles(status);
+    cuda::weigh(t.queue(), step, remember);
   });
 }
 
-Index Call::moments_workspace(Map map) const {
-  return cuda::moments_workspace(rows, 1 + columns * map.count);
+Index Call::moments_workspace() const {
+  return in_precision(*this, [](auto t) { return cuda::moments_workspace(t.queue(), t.source()); });
 }
-Index Call::rff_workspace(Index count) const { return cuda::rff_workspace(rows, columns * count); }
-Index Call::descend_workspace() const { return kDescentVectors * (rows - 1); }
+Index Call::forms_workspace() const {
+  return in_precision(*this, [](auto t) { return cuda::forms_workspace(t.source()); });
+}
+Index Call::rff_workspace() const { return cuda::rff_workspace(rows, columns * count); }
+Index Call::weigh_workspace(Index memory_size) const {
+  return in_precision(
+      *this, [&](auto t) { return t.step({0, 0, 0, 0, memory_size, false, 0}).workspace_size(); });
+}
+
+Index launch_count() { return launches; }
 
 }  // namespace stablefit::cuda

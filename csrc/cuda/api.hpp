@@ -2,7 +2,9 @@
 // The layouts are those of the functions with the same names in the .cuh files.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <tuple>
 
 #include "core/views.hpp"
 
@@ -10,34 +12,35 @@ namespace stablefit::cuda {
 
 using Address = std::uintptr_t;  // 0 is null
 
+// Features, weights, variance and steps; the size, whether it is a queue, and the momentum.
+using MemoryAt = std::tuple<Address, Address, Address, Address, Index, bool, double>;
+
 struct Call {
   int device;
   Address stream;
+  Index processors;
   bool is_double;
   Address x;
   Index rows, columns, row_stride, column_stride;
+  Address shift, frequencies, phases;
+  int count;  // features for each column
 
-  // affine, knots and waves; then the number of features for each column.
-  struct Map {
-    Address affine, knots, waves;
-    int count;
-  };
-
-  void moments(Map map, Address base, Address form, double low, double high, Address clipped,
-               Address workspace, Address out) const;
-  void scores(Map map, Address form, Address out) const;
-  void products(Map map, Address weights, Address matrix, Index width, Address out) const;
-  void rff(Address frequencies, Address phases, Index count, Address out) const;
-  void rff_grad(Address frequencies, Address phases, Index count, Address upstream,
-                Address workspace, Address grad_x, Address grad_waves) const;
-  // x is the contiguous matrix Q.
-  void descend(double min_ess, double low, double high, int max_iter, Address workspace,
-               Address out) const;
+  void moments(Address weights, Address workspace, Address out) const;
+  void scores(Address form, Address workspace, Address out) const;
+  void products(Address weights, Address matrix, Address workspace, Address out) const;
+  void rff(Address out) const;
+  void rff_grad(Address upstream, Address workspace, Address grad_x, Address grad_waves) const;
+  void weigh(MemoryAt memory, bool remember, double largest, std::array<double, 3> limits,
+             int max_iter, Address workspace, Address weights, Address status) const;
 
   // In doubles.
-  Index moments_workspace(Map map) const;
-  Index rff_workspace(Index count) const;
-  Index descend_workspace() const;
+  Index moments_workspace() const;
+  Index forms_workspace() const;
+  Index rff_workspace() const;
+  Index weigh_workspace(Index memory_size) const;
 };
+
+// How many kernels this process has launched.
+Index launch_count();
 
 }  // namespace stablefit::cuda

@@ -1,144 +1,219 @@
-// Σᵢ wᵢ uᵢuᵢᵀ, and the solver's pass, in which wᵢ comes from the row itself.
+// Σᵢ wᵢ uᵢuᵢᵀ with u = (1, z), in one pass.
 //
-// A block takes one Side × Side tile of the lower triangle and one span of rows. A thread holds
-// 4 × 4 sums in registers, in T for a few hundred rows and then in float64. Spans depend only on
-// the shape and are added in order, with no atomics, so results repeat exactly.
+// A persistent block takes every gridDim.x-th stage of rows. The next stage's packs wait in
+// registers while the last is multiplied, and are shifted and weighted once, on their way to shared
+// memory. A thread holds 2 × 2 packs of sums, and four neighbours a square of 4 × 4 packs, so that
+// pairs of lanes read the same address. Only squares of the lower triangle are computed. The 1 is
+// not in the tile: the thread that loads a pack adds it up.
+//
+// Sums go to float64 after each run of stages. Blocks write parts, which are added in order. There
+// are no atomics, so results repeat exactly on one model of card.
 #pragma once
 
-#include "cuda/forms.cuh"
+#include "cuda/narrow.cuh"
 
 namespace stablefit::cuda {
 
-constexpr int kMomentThreads = 256, kNarrow = 32, kBroad = 64;
+constexpr int kMostPacks = 64;  // in a row
 
-// With a form, wᵢ = clip(uᵢᵀ form uᵢ, low, high) multiplies the row's weight and is written out.
-template <class T>
-struct Weighting {
-  const T* base;  // (n,), or null for ones
-  const T* form;
-  T low;
-  T high;
-  T* clipped;  // (n,)
-};
+template <class T, int Packs, int Threads>
+struct Tiling {
+  static constexpr int kPacks = Packs, kThreads = Threads;
+  static constexpr int kResident = 2;  // blocks on a multiprocessor. With more, the sums spill
+  static constexpr int kPack = Pack<T>::kSize, kSide = 2 * kPack, kLoads = 4, kRun = 128;
+  static constexpr int kTeam = 4 * (Packs / 4) * (Packs / 4 + 1) / 2;  // threads for a triangle
+  // A small triangle has several teams, which share out the rows. A large one has several blocks.
+  static constexpr int kTeams = Threads < kTeam ? 1 : Threads / kTeam;
+  static constexpr int kBlocks = (kTeam + Threads - 1) / Threads;
+  static constexpr int kStep = Threads / Packs, kRows = kLoads * kStep;
+  static_assert(Threads % Packs == 0 && kRows % kTeams == 0);
+  // A part holds the products, sum by sum for the threads of a team, then Σ w z, then Σ w.
+  static constexpr int kProducts = kSide * kSide * kTeam, kSize = kProducts + Packs * kPack + 1;
 
-struct MomentPlan {
-  Index side, tiles, spans, span_rows;
+  // A thread's first pack on each side. Its second is Packs / 2 further on.
+  __device__ static void corner(int member, int& down, int& across) {
+    narrow::Layout::place(member / 4, down, across);
+    down = 2 * down + member / 2 % 2;
+    across = 2 * across + member % 2;
+  }
 
-  MomentPlan(Index rows, Index size) : side(size <= kNarrow ? kNarrow : kBroad) {
-    tiles = ceil_div(size, side) * (ceil_div(size, side) + 1) / 2;
-    span_rows =
-        round_up(ceil_div(rows, ceil_div(528, tiles)), 256);  // four blocks for each of 132 SMs
-    spans = ceil_div(rows, span_rows);
+  // Where an entry of a part belongs in the moments. j is -1 for one that another entry repeats.
+  __device__ static void place(int entry, int& j, int& k) {
+    if (entry >= kProducts) {
+      j = entry + 1 == kSize ? 0 : 1 + entry - kProducts;
+      k = 0;
+      return;
+    }
+    int down, across;
+    corner(entry % kTeam, down, across);
+    const int a = entry / kTeam / kSide, b = entry / kTeam % kSide;
+    j = 1 + (down + a / kPack * (Packs / 2)) * kPack + a % kPack;
+    k = 1 + (across + b / kPack * (Packs / 2)) * kPack + b % kPack;
+    if (down / 2 == across / 2 && k > j) j = -1;
+  }
+
+  static Index spans(Queue queue, Index rows) {
+    return smaller(ceil_div(rows, kRows), ceil_div(kResident * queue.processors, kBlocks));
   }
 };
 
-// A narrow tile holds whole rows, so their scores need no pass of their own.
-template <class T, int Side>
-__global__ void __launch_bounds__(kMomentThreads, 2)
-    moments_kernel(Source<T> source, Weighting<T> weighting, Index span_rows, double* parts) {
-  constexpr bool kWhole = Side == kNarrow;
-  constexpr int kRows = kWhole ? 128 : 32, kAcross = Side / 4, kTeam = kAcross * kAcross;
-  constexpr int kTeams = kMomentThreads / kTeam;  // each takes its share of a tile's rows
-  __shared__ T left[kRows][Side + 1];
-  __shared__ T right[kWhole ? 1 : kRows][Side + 1];
-  __shared__ T weights[kRows];
-  __shared__ double joined[kWhole ? Side * Side : 1];
+// Calls f with the narrowest tiling that holds a row.
+template <class T, class F>
+auto with_tiling(int packs, F f) {
+  if (packs <= 8) return f(Tiling<T, 8, 192>{});
+  if (packs <= 16) return f(Tiling<T, 16, 160>{});
+  if (packs <= 24) return f(Tiling<T, 24, 192>{});
+  if (packs <= 32) return f(Tiling<T, 32, 160>{});
+  if (packs > kMostPacks) throw std::invalid_argument("a row is too wide for the CUDA kernels");
+  return f(Tiling<T, kMostPacks, 192>{});
+}
 
-  Index tile_row = 0, tile_column = blockIdx.y;
-  while (tile_column > tile_row) tile_column -= ++tile_row;
-  const int team = threadIdx.x / kTeam, a0 = threadIdx.x % kTeam / kAcross,
-            b0 = threadIdx.x % kAcross;
-  const Index size = source.size(),
-              end = smaller(source.x.rows, (blockIdx.x + Index{1}) * span_rows);
+template <class T, class Tile, bool Aligned>
+__global__ void __launch_bounds__(Tile::kThreads, Aligned ? Tile::kResident : 1)
+    moments_kernel(Source<T> source, const T* weights, double* parts) {
+  constexpr int kPack = Tile::kPack, kSide = Tile::kSide, kPacks = Tile::kPacks;
+  __shared__ Pack<T> plain[Tile::kRows][kPacks + 2], weighted[Tile::kRows][kPacks + 2];
 
-  double totals[4][4] = {};
-  for (Index run = blockIdx.x * span_rows; run < end; run += 512) {
-    T sums[4][4] = {};
-    for (Index row = run; row < smaller(end, run + 512); row += kRows) {
+  const int thread = threadIdx.x, pack = thread % kPacks, top = thread / kPacks;
+  const int number = thread + blockIdx.y * Tile::kThreads, member = number % Tile::kTeam;
+  const int team = number / Tile::kTeam;  // threads past the last team repeat its work, unheard
+  int down, across;
+  Tile::corner(member, down, across);
+  const Pack<T>* left = &weighted[team % Tile::kTeams][down];
+  const Pack<T>* right = &plain[team % Tile::kTeams][across];
+
+  const Reader<T, Aligned> reader(source, pack);
+  const Index rows = source.x.rows, step = Index{gridDim.x} * Tile::kRows;
+  Pack<T> ahead[Tile::kLoads];
+  T weight[Tile::kLoads];
+  const auto fetch = [&](Index first) {
+#pragma unroll
+    for (int load = 0; load < Tile::kLoads; ++load) {
+      const Index i = first + top + load * Tile::kStep;
+      ahead[load] = reader.load(source, source.row(i));
+      weight[load] = i < rows ? weights[i] : 0;
+    }
+  };
+
+  double* part = parts + Index{blockIdx.x} * Tile::kSize;
+  Index first = Index{blockIdx.x} * Tile::kRows;
+  fetch(first);
+  for (bool fresh = true; first < rows; fresh = false) {
+    T sums[kSide][kSide] = {}, total = 0;
+    Pack<T> means = {};
+#pragma unroll 1
+    for (int stage = 0; stage < Tile::kRun && first < rows; ++stage) {
       __syncthreads();
-      load_tile<Side>(source, row, tile_row * Side, left);
-      if constexpr (!kWhole) load_tile<Side>(source, row, tile_column * Side, right);
-      __syncthreads();
-      if (threadIdx.x < kRows) {
-        const Index i = row + threadIdx.x;
-        T weight = i >= end ? 0 : weighting.base ? weighting.base[i] : 1;
-        if (weighting.form && i < end) {
-          T score = kWhole ? 0 : weighting.clipped[i];
-          for (int j = 0; kWhole && j < size; ++j) {
-            const T *u = left[threadIdx.x], *form = weighting.form + j * size;
-            T inner = 0;
-            for (int k = 0; k < j; ++k) inner += form[k] * u[k];
-            score += u[j] * (2 * inner + form[j] * u[j]);
-          }
-          if constexpr (kWhole) {
-            score = score < weighting.low    ? weighting.low
-                    : score > weighting.high ? weighting.high
-                                             : score;
-            weighting.clipped[i] = score;
-          }
-          weight *= score;
-        }
-        weights[threadIdx.x] = weight;
+#pragma unroll
+      for (int load = 0; load < Tile::kLoads; ++load) {
+        Pack<T> z = reader.finish(source, ahead[load]);
+        plain[top + load * Tile::kStep][pack] = z;
+#pragma unroll
+        for (int e = 0; e < kPack; ++e) means.at[e] += z.at[e] *= weight[load];
+        weighted[top + load * Tile::kStep][pack] = z;
+        total += weight[load];
       }
+      fetch(first += step);
       __syncthreads();
-      for (int r = team; r < kRows; r += kTeams) {
-        const T* other = kWhole ? left[r] : right[kWhole ? 0 : r];
 #pragma unroll
-        for (int a = 0; a < 4; ++a) {
-          const T weighted = weights[r] * left[r][a0 + a * kAcross];
+      for (int r = 0; r < Tile::kRows; r += Tile::kTeams) {
+        const int at = r * (kPacks + 2);
+        const Pack<T> a[] = {left[at], left[at + kPacks / 2]};
+        const Pack<T> b[] = {right[at], right[at + kPacks / 2]};
 #pragma unroll
-          for (int b = 0; b < 4; ++b) sums[a][b] += weighted * other[b0 + b * kAcross];
+        for (int j = 0; j < kSide; ++j) {
+#pragma unroll
+          for (int k = 0; k < kSide; ++k)
+            sums[j][k] += a[j / kPack].at[j % kPack] * b[k / kPack].at[k % kPack];
         }
       }
     }
-#pragma unroll
-    for (int e = 0; e < 16; ++e) totals[e / 4][e % 4] += sums[e / 4][e % 4];
-  }
 
-  // The teams add up in turn, and the last one writes both triangles.
-  double* out = parts + blockIdx.x * size * size;
-  for (int turn = 0; turn < kTeams; ++turn) {
-    __syncthreads();
-    if (team != turn) continue;
+    // A row of each thread's sums at a time goes through shared memory, where the teams' add up.
+    __shared__ T staged[kSide][Tile::kThreads];
 #pragma unroll
-    for (int e = 0; e < 16; ++e) {
-      const int a = a0 + e / 4 * kAcross, b = b0 + e % 4 * kAcross, at = kWhole ? a * Side + b : 0;
-      const double total = totals[e / 4][e % 4] + (turn > 0 ? joined[at] : 0);
-      const Index j = tile_row * Side + a, k = tile_column * Side + b;
-      if (turn + 1 < kTeams) {
-        joined[at] = total;
-      } else if (j < size && k <= j) {
-        out[j * size + k] = out[k * size + j] = total;
+    for (int j = 0; j < kSide; ++j) {
+      __syncthreads();
+#pragma unroll
+      for (int k = 0; k < kSide; ++k) staged[k][thread] = sums[j][k];
+      __syncthreads();
+#pragma unroll 1
+      for (int k = team; number < Tile::kTeams * Tile::kTeam && k < kSide; k += Tile::kTeams) {
+        double* entry = part + (j * kSide + k) * Tile::kTeam + member;
+        double sum = fresh ? 0 : *entry;
+        for (int other = 0; other < Tile::kTeams; ++other)
+          sum += staged[k][thread + (other - team) * Tile::kTeam];
+        *entry = sum;
       }
+    }
+    plain[top][pack] = means;
+    if (pack == 0) plain[top][kPacks].at[0] = total;
+    __syncthreads();
+    for (int e = thread; blockIdx.y == 0 && e <= kPacks * kPack; e += Tile::kThreads) {
+      double sum = fresh ? 0 : part[Tile::kProducts + e];
+      for (int r = 0; r < Tile::kStep; ++r) sum += plain[r][e / kPack].at[e % kPack];
+      part[Tile::kProducts + e] = sum;
     }
   }
 }
 
-template <class T>
-__global__ void clip_kernel(T* values, Index count, T low, T high) {
-  const Index i = global_thread();
-  if (i < count) values[i] = values[i] < low ? low : values[i] > high ? high : values[i];
+constexpr int kGatherWarps = 8;
+
+// Adds up the parts, 32 entries to a block, and writes both triangles of the moments.
+template <class Layout>
+__global__ void __launch_bounds__(32 * kGatherWarps)
+    gather_kernel(const double* parts, Index count, int size, double* out) {
+  __shared__ double by_warp[kGatherWarps][32];
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, warps = blockDim.x / 32;
+  for (int first = 32 * blockIdx.x; first < Layout::kSize; first += 32 * gridDim.x) {
+    const int entry = first + lane;
+    double sum = 0;
+    for (Index s = warp; entry < Layout::kSize && s < count; s += warps)
+      sum += parts[s * Layout::kSize + entry];
+    __syncthreads();
+    by_warp[warp][lane] = sum;
+    __syncthreads();
+    if (warp > 0 || entry >= Layout::kSize) continue;
+    for (int other = 1; other < warps; ++other) sum += by_warp[other][lane];
+    int j, k;
+    Layout::place(entry, j, k);
+    if (j >= 0 && j < size && k < size) out[j * size + k] = out[k * size + j] = sum;
+  }
+}
+
+template <class Layout>
+void gather(Queue queue, const double* parts, Index count, int size, double* out) {
+  const Grid grid{smaller(ceil_div(Layout::kSize, 32), 8 * queue.processors)};
+  const int threads = 32 * static_cast<int>(smaller(kGatherWarps, count));
+  launch(queue, gather_kernel<Layout>, grid, threads, parts, count, size, out);
 }
 
 // In doubles.
-inline Index moments_workspace(Index rows, Index size) {
-  return MomentPlan(rows, size).spans * size * size;
+template <class T>
+Index moments_workspace(Queue queue, const Source<T>& source) {
+  const Index rows = source.x.rows;
+  if (narrow::suits(source)) return narrow::blocks(queue, rows) * narrow::kWarps * narrow::kEntries;
+  return with_tiling<T>(source.packs(),
+                        [&](auto tile) { return tile.spans(queue, rows) * tile.kSize; });
 }
 
 template <class T>
-void moments(Queue queue, Source<T> source, Weighting<T> weighting, double* workspace,
-             double* out) {
-  const Index rows = source.x.rows, size = source.size();
-  const MomentPlan plan(rows, size);
-  if (weighting.form && plan.side == kBroad) {
-    scores(queue, source, weighting.form, weighting.clipped);
-    launch(queue, clip_kernel<T>, {ceil_div(rows, 256)}, 256, weighting.clipped, rows,
-           weighting.low, weighting.high);
+void moments(Queue queue, Source<T> source, const T* weights, double* workspace, double* out) {
+  const int size = source.width() + 1;
+  if constexpr (std::is_same_v<T, float>) {
+    if (narrow::suits(source)) {
+      const Index blocks = narrow::blocks(queue, source.x.rows);
+      launch(queue, source.aligned() ? narrow::moments_kernel<true> : narrow::moments_kernel<false>,
+             {blocks}, narrow::kThreads, source, weights, workspace);
+      return gather<narrow::Layout>(queue, workspace, blocks * narrow::kWarps, size, out);
+    }
   }
-  launch(queue, plan.side == kNarrow ? moments_kernel<T, kNarrow> : moments_kernel<T, kBroad>,
-         {plan.spans, plan.tiles}, kMomentThreads, source, weighting, plan.span_rows, workspace);
-  launch(queue, sum_parts<double>, {ceil_div(size * size, 64)}, 64, workspace, plan.spans,
-         size * size, out);
+  with_tiling<T>(source.packs(), [&]<class Tile>(Tile) {
+    const Index spans = Tile::spans(queue, source.x.rows);
+    launch(queue, source.aligned() ? moments_kernel<T, Tile, true> : moments_kernel<T, Tile, false>,
+           {spans, Tile::kBlocks}, Tile::kThreads, source, weights, workspace);
+    gather<Tile>(queue, workspace, spans, size, out);
+  });
 }
 
 }  // namespace stablefit::cuda

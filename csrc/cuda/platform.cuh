@@ -1,6 +1,7 @@
 // What the kernels need from their surroundings: nvcc's, or the emulation's on a CPU.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -18,6 +19,7 @@ namespace stablefit::cuda {
 struct Queue {
   int device;
   std::uintptr_t stream;
+  Index processors;  // the card's multiprocessors
 };
 
 struct Grid {
@@ -33,12 +35,15 @@ inline void check(cudaError_t status, const char* action) {
 }
 #endif
 
+inline std::atomic<Index> launches = 0;
+
 template <class... Parameters, class... Arguments>
 void launch([[maybe_unused]] Queue queue, void (*kernel)(Parameters...), Grid grid, int threads,
             Arguments... arguments) {
   if (grid.x < 1 || grid.x > INT32_MAX || grid.y < 1 || grid.y > 65535) {
     throw std::invalid_argument("the problem is empty, or too large for one CUDA launch");
   }
+  ++launches;
 #ifdef __CUDACC__
   check(cudaSetDevice(queue.device), "select the device");
   kernel<<<dim3(grid.x, grid.y), threads, 0, reinterpret_cast<cudaStream_t>(queue.stream)>>>(

@@ -1,11 +1,10 @@
 // Random Fourier features and their gradients. Neighbouring threads take neighbouring features.
 #pragma once
 
-#include "cuda/platform.cuh"
+#include "cuda/source.cuh"
 
 namespace stablefit::cuda {
 
-constexpr double kRootTwo = 1.41421356237309504880;
 constexpr int kRffThreads = 128;
 
 template <class T>

@@ -1,60 +1,104 @@
-// Rows as the kernels see them: u = (1, features), made from the raw rows as a tile is loaded.
+// Rows as the kernels see them: z = features − shift, in packs of 16 bytes.
+//
+// An aligned source is read with one load for each pack. Any other takes the checked path, an
+// element at a time, which also makes Fourier features. Indices past the end are clamped, so no
+// load has a branch: such rows get no weight, and such columns meet zeros or are left out of the
+// result.
 #pragma once
 
-#include "core/tile_ops.hpp"
 #include "cuda/platform.cuh"
 
 namespace stablefit::cuda {
 
-// Each stage is skipped if its pointer is null.
+constexpr double kRootTwo = 1.41421356237309504880, kOverPi = 0.31830988618379067154;
+
+template <class T>
+struct alignas(16) Pack {
+  static constexpr int kSize = 16 / sizeof(T);
+  T at[kSize];
+};
+
+template <class T>
+bool is_aligned(const T* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % 16 == 0;
+}
+
 template <class T>
 struct Source {
   Matrix<const T> x;
-  const Affine<T>* affine;  // (p,)
-  const T* knots;           // (p, 2, kKnots): positions, then values
-  const Wave<T>* waves;     // (p, count)
-  int count;                // features for each column
+  const T* shift;        // for each feature
+  const T* frequencies;  // (p, count), or null if the features are the columns
+  const T* phases;
+  int count;
 
-  __host__ __device__ Index size() const { return 1 + x.columns * count; }
-
-  // Entry j of u for row i. 0 outside the matrix.
-  __device__ T at(Index i, Index j) const {
-    if (i >= x.rows || j >= size()) return 0;
-    if (j == 0) return 1;
-    const int feature = static_cast<int>(j - 1), column = count == 1 ? feature : feature / count;
-    T value = x.data[i * x.row_stride + column * x.column_stride];
-    if (affine)
-      value = (value - affine[column].shift) * affine[column].scale + affine[column].offset;
-    if (knots) value = interpolate(knots + column * 2 * kKnots, value);
-    if (waves) {
-      const Wave<T> wave = waves[feature];
-      value = wave.amplitude * cos(wave.frequency * value + wave.phase) + wave.offset;
-    }
-    return value;
+  __host__ __device__ int width() const { return static_cast<int>(x.columns) * count; }
+  int packs() const { return static_cast<int>(ceil_div(width(), Pack<T>::kSize)); }
+  bool aligned() const {
+    return !frequencies && x.column_stride == 1 && is_aligned(x.data) && is_aligned(shift) &&
+           x.columns % Pack<T>::kSize == 0 && x.row_stride % Pack<T>::kSize == 0;
   }
+  __device__ const T* row(Index i) const { return x.data + smaller(i, x.rows - 1) * x.row_stride; }
+};
 
-  __device__ static T interpolate(const T* positions, T value) {
-    const T* values = positions + kKnots;
-    int left = 0;
-    for (int step = kKnots / 2; step > 0; step /= 2)
-      left += value >= positions[left + step] ? step : 0;
-    if (left == kKnots - 1 || value <= positions[left]) return values[left];
-    const T half = 0.5, from = half * positions[left];  // halved, so that no difference overflows
-    const T share = (half * value - from) / (half * positions[left + 1] - from);
-    return values[left] + share * (values[left + 1] - values[left]);
+// What is needed to read one pack of any row. `load` may run long before `finish`.
+template <class T, bool Aligned>
+struct Reader;
+
+template <class T>
+struct Reader<T, true> {
+  int first;
+  Pack<T> shift;
+
+  Reader() = default;
+  __device__ Reader(const Source<T>& source, int pack) {
+    first = pack * Pack<T>::kSize < source.width() ? pack * Pack<T>::kSize : 0;
+    shift = *reinterpret_cast<const Pack<T>*>(source.shift + first);
+  }
+  __device__ Pack<T> load(const Source<T>&, const T* row) const {
+    return *reinterpret_cast<const Pack<T>*>(row + first);
+  }
+  __device__ Pack<T> finish(const Source<T>&, Pack<T> values) const {
+#pragma unroll
+    for (int e = 0; e < Pack<T>::kSize; ++e) values.at[e] -= shift.at[e];
+    return values;
   }
 };
 
-// Fills tile[r][c] with u's entry (row + r, column + c). Neighbouring threads read neighbouring
-// addresses in either memory order.
-template <int Columns, class T, int Rows, int Pitch>
-__device__ void load_tile(const Source<T>& source, Index row, Index column,
-                          T (&tile)[Rows][Pitch]) {
-  const bool by_column = source.x.row_stride == 1;
-  for (int e = threadIdx.x; e < Rows * Columns; e += blockDim.x) {
-    const int r = by_column ? e % Rows : e / Columns, c = by_column ? e / Rows : e % Columns;
-    tile[r][c] = source.at(row + r, column + c);
+template <class T>
+struct Reader<T, false> {
+  int columns[Pack<T>::kSize];
+  Pack<T> shift, frequency = {}, phase = {};
+
+  Reader() = default;
+  __device__ Reader(const Source<T>& source, int pack) {
+#pragma unroll
+    for (int e = 0; e < Pack<T>::kSize; ++e) {
+      const int f = pack * Pack<T>::kSize + e < source.width() ? pack * Pack<T>::kSize + e : 0;
+      columns[e] = f;
+      shift.at[e] = source.shift[f];
+      if (!source.frequencies) continue;
+      columns[e] /= source.count;
+      frequency.at[e] = source.frequencies[f];
+      phase.at[e] = source.phases[f];
+    }
   }
-}
+  __device__ Pack<T> load(const Source<T>& source, const T* row) const {
+    Pack<T> values;
+#pragma unroll
+    for (int e = 0; e < Pack<T>::kSize; ++e)
+      values.at[e] = row[columns[e] * source.x.column_stride];
+    return values;
+  }
+  __device__ Pack<T> finish(const Source<T>& source, Pack<T> values) const {
+#pragma unroll
+    for (int e = 0; e < Pack<T>::kSize; ++e) {
+      // cospi reduces any angle in a few instructions, where cos calls a routine with a stack.
+      const T turns = (frequency.at[e] * values.at[e] + phase.at[e]) * static_cast<T>(kOverPi);
+      if (source.frequencies) values.at[e] = static_cast<T>(kRootTwo) * cospi(turns);
+      values.at[e] -= shift.at[e];
+    }
+    return values;
+  }
+};
 
 }  // namespace stablefit::cuda

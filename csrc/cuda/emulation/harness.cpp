@@ -1,21 +1,22 @@
 // Runs every CUDA kernel on the CPU against plain float64 loops. It needs no Python, so that it can
 // be built with ThreadSanitizer or AddressSanitizer. Buffers have their exact size, and outputs
-// start as NaN. No size is a multiple of a warp or a tile.
+// start as NaN. No count of rows is a multiple of a warp or a tile.
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
 #include <random>
 
-#include "cuda/descent.cuh"
+#include "cuda/forms.cuh"
 #include "cuda/moments.cuh"
 #include "cuda/rff.cuh"
+#include "cuda/step.cuh"
 
 namespace {
 
 using namespace stablefit;
 using Doubles = std::vector<double>;
 
-constexpr cuda::Queue kQueue{};
+constexpr cuda::Queue kQueue{0, 0, 1};
 std::mt19937 generator(0);
 int passed = 0, failed = 0;
 
@@ -44,56 +45,48 @@ void expect(const char* name, const Actual& actual, const Doubles& expected) {
   ++(same ? passed : failed);
 }
 
-// With `count` over 1 the rows go through all three stages of a feature map.
-template <class T>
-void check_passes(Index n, Index p, int count, bool by_column) {
-  const Index size = 1 + p * count, width = 35;
-  const auto x = uniform<T>(n * p), base = uniform<T>(n, 0, 1), matrix = uniform<T>(width * size);
-  const std::vector<Affine<T>> affine(p, {0.25, 2, 0.5});
-  std::vector<T> knots;  // of 3x on [-1, 63/32 - 1]
-  for (Index e = 0; e < p * 2 * kKnots; ++e)
-    knots.push_back((e % kKnots / T{32} - 1) * (e / kKnots % 2 ? 3 : 1));
-  std::vector<Wave<T>> waves;
-  for (T value : uniform<T>(p * count)) waves.push_back({value, 1, 2, -value});
-  cuda::Source<T> source{
-      {x.data(), n, p, by_column ? 1 : p, by_column ? n : 1}, nullptr, nullptr, nullptr, 1};
-  if (count > 1) source = {source.x, affine.data(), knots.data(), waves.data(), count};
-  auto form = uniform<T>(size * size, -3.0 / size, 3.0 / size);
-  for (Index e = 0; e < size * size; ++e) form[e] = form[e % size * size + e / size];
-  form[0] = 1;
+enum class Order { kRows, kColumns, kOffByOne, kEveryOther };
 
-  Doubles scores(n), clipped(n), products(n * width), plain(size * size), fused(size * size);
+// With `count` over 1 the features are Fourier features.
+template <class T>
+void check_passes(Index n, Index p, Order order, int count = 1) {
+  const Index q = p * count, size = 1 + q, skip = order == Order::kOffByOne;
+  const Index pitch = order == Order::kEveryOther ? 2 * p : p;
+  const auto stored = uniform<T>(skip + (n - 1) * pitch + p), weights = uniform<T>(n, 0, 1),
+             shift = uniform<T>(q), frequencies = uniform<T>(q), phases = uniform<T>(q);
+  const Matrix<const T> x = order == Order::kColumns
+                                ? Matrix<const T>{stored.data(), n, p, 1, n}
+                                : Matrix<const T>{stored.data() + skip, n, p, pitch, 1};
+  const cuda::Source<T> source{x, shift.data(), count > 1 ? frequencies.data() : nullptr,
+                               phases.data(), count};
+  auto form = uniform<T>(size * size);
+  for (Index e = 0; e < size * size; ++e) form[e] = form[e % size * size + e / size];
+
+  Doubles scores(n), products(n * q), sums(size * size);
   for (Index i = 0; i < n; ++i) {
     Doubles u{1};
-    for (Index f = 0; f < p * count; ++f) {
-      const double raw = x[by_column ? f / count * n + i : i * p + f / count];
-      const double ranked = 3 * std::clamp((raw - 0.25) * 2 + 0.5, -1.0, 63.0 / 32 - 1);
-      u.push_back(count > 1 ? 2 * std::cos(waves[f].frequency * ranked + 1) + waves[f].offset
-                            : raw);
+    for (Index f = 0; f < q; ++f) {
+      const double raw = x.data[i * x.row_stride + f / count * x.column_stride];
+      const double wave = std::sqrt(2.0) * std::cos(frequencies[f] * raw + phases[f]);
+      u.push_back((count > 1 ? wave : raw) - shift[f]);
     }
-    for (Index e = 0; e < size * size; ++e) scores[i] += u[e / size] * form[e] * u[e % size];
-    clipped[i] = std::clamp(scores[i], 0.5, 1.25);
-    for (Index e = 0; e < size * size; ++e) {
-      plain[e] += base[i] * u[e / size] * u[e % size];
-      fused[e] += base[i] * clipped[i] * u[e / size] * u[e % size];
+    for (Index j = 0; j < size; ++j) {
+      const double applied = std::inner_product(u.begin(), u.end(), &form[j * size], 0.0);
+      scores[i] += u[j] * applied;
+      if (j > 0) products[i * q + j - 1] = weights[i] * applied;
+      for (Index k = 0; k < size; ++k) sums[j * size + k] += weights[i] * u[j] * u[k];
     }
-    for (Index e = 0; e < width * size; ++e)
-      products[i * width + e / size] += base[i] * matrix[e] * u[e % size];
   }
 
-  auto workspace = blank<double>(cuda::moments_workspace(n, size)),
-       moments = blank<double>(size * size);
-  auto by_row = blank<T>(n), table = blank<T>(n * width);
-  cuda::moments<T>(kQueue, source, {base.data(), nullptr, 0, 0, nullptr}, workspace.data(),
-                   moments.data());
-  expect<T>("moments", moments, plain);
-  cuda::moments<T>(kQueue, source, {base.data(), form.data(), 0.5, 1.25, by_row.data()},
-                   workspace.data(), moments.data());
-  expect<T>("fused pass", moments, fused);
-  expect<T>("fused pass's weights", by_row, clipped);
-  cuda::scores(kQueue, source, form.data(), by_row.data());
+  auto workspace = blank<double>(cuda::moments_workspace(kQueue, source)),
+       moments = blank<double>(size * size), padded = blank<double>(cuda::forms_workspace(source));
+  auto by_row = blank<T>(n), table = blank<T>(n * q);
+  cuda::moments(kQueue, source, weights.data(), workspace.data(), moments.data());
+  expect<T>("moments", moments, sums);
+  if (n > 1000) return;  // only the moments have runs
+  cuda::scores(kQueue, source, form.data(), padded.data(), by_row.data());
   expect<T>("scores", by_row, scores);
-  cuda::products(kQueue, source, base.data(), matrix.data(), width, table.data());
+  cuda::products(kQueue, source, weights.data(), &form[size], padded.data(), table.data());
   expect<T>("products", table, products);
 }
 
@@ -122,71 +115,140 @@ void check_rff(Index n, Index p, Index k) {
   expect<T>("rff's gradient in the waves", grad_waves, in_waves);
 }
 
-// The oracle is the serial descent, which the Python tests hold against a general solver.
+void standardise(Doubles& values) {
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / values.size();
+  for (double& value : values) value -= mean;
+  const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  for (double& value : values) value *= squares > 1e-20 ? std::sqrt(values.size() / squares) : 0;
+}
+
+// Each row's terms: its features, and their products between columns.
 template <class T>
-void check_descent(Index batch, int steps) {
-  const Index size = batch + 1, rank = 9;
-  const auto factors = uniform<double>(size * rank, -0.5, 1);
-  std::vector<T> q(size * size);
-  for (Index e = 0; e < size * size; ++e) {
-    const double *a = &factors[e / size * rank], *b = &factors[e % size * rank];
-    q[e] = static_cast<T>(std::inner_product(a, a + rank, b, 0.0));
+std::vector<Doubles> terms_of(std::vector<Doubles> columns, const T* frequencies, const T* phases,
+                              std::size_t k) {
+  std::vector<Doubles> z, terms(columns[0].size());
+  for (std::size_t f = 0; f < columns.size() * k; ++f) {
+    standardise(z.emplace_back(columns[f / k]));
+    for (double& value : z[f]) value = std::cos(frequencies[f] * value + phases[f]);
+    standardise(z[f]);
   }
-  const auto quadratic = [&](const double* weights, double* slope) {
-    double value = 0;
-    for (Index i = 0; i < size; ++i) {
-      const double sum =
-          std::inner_product(weights, weights + batch, &q[i * size], double{q[i * size + batch]});
-      if (i < batch) slope[i] = sum;
-      value += (i < batch ? weights[i] : 1) * sum;
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    for (std::size_t f = 0; f < z.size(); ++f) {
+      terms[i].push_back(z[f][i]);
+      for (std::size_t g = 0; g < z.size(); ++g) {
+        if (f / k != g / k) terms[i].push_back(z[f][i] * z[g][i]);
+      }
     }
-    return value;
+  }
+  return terms;
+}
+
+// The descent is the serial one, which the Python tests hold against a general solver.
+template <class T>
+void check_step(Index batch, Index size, Index filled, Index p, int k, bool is_queue) {
+  auto x = uniform<T>(batch * p), features = uniform<T>(size * p), weights = uniform<T>(size, 0, 2),
+       variance = uniform<T>(size, 0.2, 1);
+  const auto frequencies = uniform<T>(p * k, 0.5, 1.5), phases = uniform<T>(p * k);
+  for (Index slot = filled; slot < size; ++slot) weights[slot] = variance[slot] = 0;
+  std::vector<Doubles> columns(p);
+  for (Index j = 0; j < p; ++j) {
+    double mean = 0;
+    for (Index i = 0; i < batch; ++i) columns[j].push_back(x[i * p + j]);
+    for (Index i = 0; i < filled; ++i) mean += double{features[i * p + j]} / filled;
+    for (Index i = 0; i < filled; ++i) {
+      const double stretch = is_queue ? 1 : 1 / std::sqrt(double{variance[i]});
+      columns[j].push_back(mean + (features[i * p + j] - mean) * stretch);
+    }
+  }
+  const auto terms = terms_of(columns, frequencies.data(), phases.data(), k);
+  const auto quadratic = [&](const double* own, double* slope) {
+    Doubles sums(terms[0].size());
+    for (Index i = 0; i < batch + filled; ++i) {
+      for (std::size_t t = 0; t < sums.size(); ++t)
+        sums[t] += (i < batch ? own[i] : weights[i - batch]) * terms[i][t];
+    }
+    for (Index i = 0; i < batch; ++i)
+      slope[i] = std::inner_product(sums.begin(), sums.end(), terms[i].begin(), 0.0);
+    return std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0);
   };
-  const WeightLimits limits{0.7, 0.2, 2};
-  auto workspace = blank<double>(kDescentVectors * batch), expected = blank<double>(batch),
-       out = blank<double>(batch + 2);
+  const WeightLimits limits{0.8, 0.2, 2};
+  auto scratch = blank<double>(kDescentVectors * batch), solved = blank<double>(batch);
   const Values values =
-      descend(SerialTeam{batch}, quadratic, limits, steps, workspace.data(), expected.data());
-  std::ranges::fill(workspace, NAN);
-  cuda::descend(kQueue, q.data(), batch, limits, steps, workspace.data(), out.data());
-  expect<T>("descent", Doubles(out.begin(), out.end() - 2), expected);
-  expect<T>("descent's values", Doubles(out.end() - 2, out.end()), {values.before, values.after});
+      descend(SerialTeam{batch}, quadratic, limits, 2, scratch.data(), solved.data());
+  const double total = std::accumulate(weights.begin(), weights.end(), 1.0 * batch);
+  const double scale = 1 / (total * total * terms[0].size());
+  Doubles remembered(size * p);
+  for (Index e = 0; e < size * p; ++e) {
+    const double kept = !is_queue && e < filled * p ? 0.75 : 0;
+    remembered[e] =
+        e < batch * p ? kept * features[e] + (1 - kept) * x[e] : features[e - is_queue * batch * p];
+  }
+
+  std::int64_t steps = 7;
+  auto out = blank<T>(batch);
+  auto status = blank<double>(cuda::kStatusSize);
+  const cuda::Memory<T> memory{
+      features.data(), weights.data(), variance.data(), &steps, size, is_queue, 0.75};
+  cuda::Step<T> step{{x.data(), batch, p, p, 1},
+                     memory,
+                     frequencies.data(),
+                     phases.data(),
+                     k,
+                     1e30,
+                     limits,
+                     2,
+                     nullptr,
+                     out.data(),
+                     status.data()};
+  auto workspace = blank<double>(step.workspace_size());
+  step.workspace = workspace.data();
+  cuda::weigh(kQueue, step, true);
+  expect<T>("a step's weights", out, solved);
+  expect<T>("a step's values", Doubles{status[cuda::kBefore], status[cuda::kAfter]},
+            {scale * values.before, scale * values.after});
+  expect<T>("a step's memory", features, remembered);
+  x[3 * p + 1] = NAN;
+  cuda::weigh(kQueue, step, true);
+  expect<T>("a bad step's weights", out, Doubles(batch, 1));
+  expect<T>("a bad step's memory", features, remembered);
+  expect<T>("a bad step's place",
+            Doubles{status[cuda::kBadRow], status[cuda::kBadColumn], 1.0 * steps}, {3, 1, 8});
 }
 
 template <class T>
 void check_all() {
-  check_passes<T>(1, 1, 1, false);
-  check_passes<T>(419, 17, 1, false);
-  check_passes<T>(131, 5, 3, true);
-  check_passes<T>(263, 35, 2, false);
-  check_passes<T>(45, 33, 1, true);
+  constexpr Index kPack = cuda::Pack<T>::kSize;
+  check_passes<T>(1, 1, Order::kRows);
+  check_passes<T>(777, 4 * kPack, Order::kRows);
+  check_passes<T>(301, 3 * kPack, Order::kEveryOther);
+  check_passes<T>(301, 4 * kPack, Order::kOffByOne);
+  check_passes<T>(45, 13, Order::kColumns);
+  for (Index packs : {5, 16, 17, 32, 64}) {
+    check_passes<T>(packs < 32 ? 263 : 51, packs * kPack, Order::kRows);
+    check_passes<T>(45, packs * kPack - 1, packs % 2 ? Order::kRows : Order::kColumns);
+  }
+  check_passes<T>(131, 5, Order::kColumns, 3);
+  check_passes<T>(45, 17, Order::kRows, 5);
   check_rff<T>(1, 1, 1);
   check_rff<T>(37, 11, 5);
-  check_descent<T>(5, 6);
-  check_descent<T>(131, 2);
+  check_step<T>(5, 0, 0, 2, 1, false);
+  check_step<T>(131, 20, 13, 3, 2, false);
+  check_step<T>(9, 37, 30, 14, 5, true);
 }
 
-// Long enough for a span to hold several runs, each added to the float64 totals.
-void check_long_spans() {
-  const Index n = 528 * 512 + 77;
-  const auto x = uniform<float>(n);
-  Doubles expected(4), moments = blank<double>(4),
-                       workspace = blank<double>(cuda::moments_workspace(n, 2));
-  for (double value : x)
-    expected = {expected[0] + 1, expected[1] + value, expected[2] + value,
-                expected[3] + value * value};
-  cuda::moments<float>(kQueue, {{x.data(), n, 1, 1, 1}, nullptr, nullptr, nullptr, 1}, {},
-                       workspace.data(), moments.data());
-  expect<float>("moments of long spans", moments, expected);
+// Long enough for a block to add several runs to its float64 totals.
+void check_runs() {
+  check_passes<float>(2 * 128 * 40 + 77, 36, Order::kRows);
+  check_passes<float>(128 * 12 + 5, 132, Order::kRows);
+  check_passes<float>(2 * 128 * 1024 + 77, 2, Order::kRows);
 }
 
 }  // namespace
 
-// Any argument leaves out the one slow check.
-int main(int arguments, char**) {
+int main() {
   check_all<float>();
   check_all<double>();
-  if (arguments == 1) check_long_spans();
+  check_runs();
   std::printf("%d passed, %d failed\n", passed, failed);
   return failed > 0;
 }

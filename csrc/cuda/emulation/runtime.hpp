@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <numbers>
 #include <thread>
 #include <vector>
 
@@ -21,11 +22,17 @@ namespace stablefit::cuda {
 
 using std::cos;
 using std::sin;
+using std::sqrt;
+
+template <class T>
+T cospi(T x) {
+  return static_cast<T>(std::cos(std::numbers::pi * x));
+}
 
 struct Position {
   unsigned x, y;
 };
-inline thread_local Position threadIdx, blockIdx, blockDim;
+inline thread_local Position threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulation {
 
@@ -48,6 +55,7 @@ inline void run(unsigned width, unsigned height, unsigned threads,
     lanes.emplace_back([&, lane] {
       threadIdx = {lane, 0};
       blockDim = {threads, 1};
+      gridDim = {width, height};
       block_barrier = &barrier;
       warp = &warps[lane / 32];
       for (unsigned block = 0; block < width * height; ++block) {
@@ -64,11 +72,12 @@ inline void run(unsigned width, unsigned height, unsigned threads,
 
 inline void __syncthreads() { emulation::block_barrier->arrive_and_wait(); }
 
-inline double __shfl_xor_sync(unsigned, double value, int bit) {
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int bit) {
   double* slots = emulation::warp->slots[emulation::shuffles++ % 2];
   slots[threadIdx.x % 32] = value;
   emulation::warp->barrier.arrive_and_wait();
-  return slots[(threadIdx.x % 32) ^ bit];
+  return static_cast<T>(slots[(threadIdx.x % 32) ^ bit]);
 }
 
 }  // namespace stablefit::cuda

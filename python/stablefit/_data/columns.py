@@ -9,7 +9,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from stablefit._backend import cuda
 from stablefit._backend.packed import Packed, is_sparse
+from stablefit._data.device import OnDevice
 from stablefit._data.disk import mappings, walk
 from stablefit._data.schema import MAX_COLUMNS
 from stablefit._utils.types import Array, Arrow, TableLike
@@ -100,7 +102,9 @@ def as_frame(X: TableLike) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def _matrix(X: TableLike, least_rows: int) -> Array:
+def _matrix(X: TableLike, least_rows: int) -> Array | OnDevice:
+    if cuda.holds(X):
+        return OnDevice.of(X) if X.numel() else np.empty(X.shape[:1] + X.shape[-1:])
     if hasattr(X, "_learn") or isinstance(X, str | os.PathLike):
         raise ValueError("Only a weigher reads files and streams. Load X as an array or a frame.")
     if hasattr(X, "collect"):

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 from stablefit._backend.packed import Packed
 from stablefit._data.columns import FLAG, Batch, Batches, Labels
 from stablefit._data.comm import Comm
+from stablefit._data.device import OnDevice
 from stablefit._data.disk import Lazy, RowArray, Spool, walk
 from stablefit._data.schema import MISSING_LEVEL, Category, Schema
 from stablefit._utils.messages import option, warn
@@ -88,8 +89,8 @@ def encode(
     return Encoded(values.finish(), levels, finished, mask if dropped else None, coder.has_gaps)
 
 
-def _is_finite(matrix: Array | Packed) -> bool:
-    if isinstance(matrix, Packed):
+def _is_finite(matrix: Array | Packed | OnDevice) -> bool:
+    if isinstance(matrix, Packed | OnDevice):
         return matrix.is_finite()
     blocks = walk(matrix, step=(1 << 18) // matrix.shape[1])
     return all(np.isfinite(block).all() for (block,) in blocks)

@@ -11,6 +11,7 @@ import numpy as np
 from stablefit._backend import _native
 from stablefit._backend.packed import Packed, one_above_another
 from stablefit._data.comm import ALONE, Comm
+from stablefit._data.device import OnDevice
 from stablefit._data.disk import Lazy, RowArray, join, mappings, release, walk
 from stablefit._utils.types import Array
 
@@ -22,8 +23,8 @@ class Rows:
     """A float32 or float64 matrix, with the weights that its rows already have.
 
     Both may be memory maps or `Lazy`, and may be one rank's shard of the rows. The matrix may be
-    `Packed`. Solvers only add up results over `blocks()` and the ranks, so they need nothing of the
-    size of the data.
+    `Packed` or `OnDevice`. Solvers only add up results over `blocks()` and the ranks, so they
+    need nothing of the size of the data.
     """
 
     X: Any
@@ -76,6 +77,17 @@ class Rows:
         )
         return replace(self, sample_weight=sample_weight)
 
+    def on(self, device: Any) -> "Rows":
+        """With a copy of the matrix on that card, unless it is None or the matrix is on one."""
+        if device is None or isinstance(self.X, OnDevice) or len(self.X) == 0:
+            return self
+        from stablefit._backend.cuda.fit import upload
+
+        return replace(self, X=OnDevice(upload(self.X, device), self.X))
+
+    def on_device(self) -> tuple[Any, Array | None]:
+        return self.X.tensor, None if self.sample_weight is None else self.sample_weight[:]
+
     def unpacked(self) -> "Rows":
         """With plain blocks, for code that is not written for packed ones."""
         return replace(self, X=Lazy(np.asarray, self.X).if_large()) if self.is_packed else self
@@ -105,8 +117,13 @@ class Rows:
         """The weighted mean of uuᵀ, where u = (1, the row's features)."""
         sums = np.zeros((1 + self.X.shape[1] * getattr(features, "count", 1),) * 2)
         with np.errstate(invalid="ignore"):  # callers look for overflow, to name its column
-            for X, sample_weight in self.blocks():
-                sums += _native.weighted_moments(X, sample_weight, features)
+            if isinstance(self.X, OnDevice):
+                from stablefit._backend.cuda.fit import moments
+
+                sums += moments(*self.on_device(), features)
+            else:
+                for X, sample_weight in self.blocks():
+                    sums += _native.weighted_moments(X, sample_weight, features)
             sums = self.comm.sum(sums)
             return sums / sums[0, 0]
 

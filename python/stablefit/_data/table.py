@@ -11,6 +11,7 @@ from stablefit._backend.packed import is_sparse
 from stablefit._data import encoder
 from stablefit._data.columns import Batches, InMemory, as_frame, unnamed
 from stablefit._data.comm import ALONE, Comm
+from stablefit._data.device import to_host
 from stablefit._data.disk import join, release, walk
 from stablefit._data.rows import Rows
 from stablefit._data.schema import MAX_COLUMNS, MISSING_LEVEL, Schema
@@ -63,7 +64,7 @@ def learn_table(
 
     With "drop", a gap in `y`, `sample_weight` or `environments` drops its row too.
     """
-    missing = estimator.missing
+    missing, y, sample_weight = estimator.missing, to_host(y), to_host(sample_weight)
     with comm.together():
         check_choice(missing, "missing", encoder.POLICIES)
         source = InMemory(X, int(comm.size == 1), _takes_packed(estimator))
@@ -147,6 +148,7 @@ def in_training_order(estimator: Estimator, X: TableLike) -> TableLike:
 def read_table(estimator: Estimator, X: TableLike, schema: Schema, y: VectorLike = None) -> Table:
     """Read new rows as the training data was read."""
     source, missing = InMemory(X, sparse=_takes_packed(estimator)), estimator.missing
+    y = to_host(y)
     complete = complete_rows([y], source.n_rows) if missing == "drop" else None
     rows, kept = _read(estimator, source, schema, missing, complete)
     return Table(Rows(rows), schema, rows_of(y, kept, "y"), kept)

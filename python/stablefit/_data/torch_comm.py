@@ -23,7 +23,7 @@ class _TorchComm(Comm):
     def __init__(self, group: Any) -> None:
         self._group = group
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
-        self._device = "cuda" if dist.get_backend(group) == "nccl" else "cpu"
+        self._device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
 
     def sum(self, values: Array) -> Array:
         tensor = torch.tensor(values, dtype=torch.float64, device=self._device)

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from stablefit._backend import _native
+from stablefit._data.device import OnDevice
 from stablefit._data.disk import walk
 from stablefit._data.features import FeatureMap
 from stablefit._data.rows import Rows
@@ -89,15 +90,14 @@ class Dual:
 
     @cached_property
     def _run_pass(self) -> Callable[[Array, float, float], tuple[Array, float]]:
-        rows = self.rows
+        rows = self.rows.on(self.device)
         on_cpu = partial(_cpu_pass, self.terms.linear and not rows.is_packed)
         if len(rows.X) == 0:
             return partial(on_cpu, rows, None)
-        if self.device is not None:
-            from stablefit._backend.cuda.compose import DevicePass
+        if isinstance(rows.X, OnDevice):
+            from stablefit._backend.cuda.fit import DualPass
 
-            sample_weight = None if rows.sample_weight is None else rows.sample_weight[:]
-            return DevicePass(self.device, np.asarray(rows.X[:]), sample_weight, self.features)
+            return DualPass(*rows.on_device(), self.features)
         if rows.is_packed or len(rows.X) * self.terms.size > _CACHED_VALUES:
             return partial(on_cpu, rows, self.features)
         return partial(

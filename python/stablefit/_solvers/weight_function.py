@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stablefit._backend import _native
+from stablefit._data.device import OnDevice
 from stablefit._data.disk import walk
 from stablefit._data.features import FeatureMap
 from stablefit._data.rows import Rows
@@ -21,7 +22,11 @@ class QuadraticScore:
     form: Array
     needs_float64: bool
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: Array | OnDevice) -> Array:
+        if isinstance(X, OnDevice):
+            from stablefit._backend.cuda.fit import scores
+
+            return scores(X.tensor, self.features, self.form, self.needs_float64)
         rows = X.astype(np.float64, copy=False) if self.needs_float64 else X
         return _native.row_scores(rows, self.features, self.form)
 
@@ -42,7 +47,8 @@ class WeightFunction:
 
     def clipped_scores(self, rows: Rows) -> Array:
         def blocks() -> Iterator[Array]:
-            for number, (X, _) in enumerate(rows.blocks()):
+            whole = isinstance(rows.X, OnDevice) and isinstance(self.score, QuadraticScore)
+            for number, (X, _) in enumerate([(rows.X, None)] if whole else rows.blocks()):
                 scores = self.score(X).astype(np.float64, copy=False)
                 if not np.isfinite(scores).all():
                     row = number * rows.step + np.argmin(np.isfinite(scores))

@@ -216,12 +216,18 @@ class Weigher(TableEstimator, ABC):
     def _new_rows(self, table: Table) -> Rows:
         return table.rows
 
+    @property
+    def _card(self) -> Any:
+        """The GPU to fit on, or None."""
+        return None
+
     def _usable(self, table: Table) -> Table:
         return table if self._takes_packed else replace(table, rows=table.rows.unpacked())
 
     def _fit_table(self, table: Table) -> Self:
         limits, table = self._check_options(), self._usable(table)
-        stats = ColumnStats(*self._learn_rows(table))
+        rows, schema = self._learn_rows(table)
+        stats = ColumnStats(rows.on(self._card), schema)
         solution, report = self._solve(table, stats, limits)
         self._report: Report = report
         self._schema, self._function = table.schema, solution.function

@@ -38,7 +38,7 @@ class Decorrelator(MappedWeigher):
     random_state : int, RandomState or None, default=None
         Seeds the Fourier features. The others are not random.
     device : str, default="cpu"
-        "cuda" or "cuda:N" runs the solver's passes on that GPU, through PyTorch.
+        "cuda" or "cuda:N" fits on that GPU, through PyTorch. A CUDA tensor stays on its own.
     verbose : bool, optional
         Whether to show a progress bar. By default one appears, in a terminal or a notebook, once
         a fit has run for two seconds.

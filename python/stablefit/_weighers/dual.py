@@ -45,6 +45,10 @@ class DualWeigher(Weigher):
         cuda.resolve(self.device)
         return super()._check_options()
 
+    @property
+    def _card(self) -> Any:
+        return cuda.resolve(self.device)
+
     def _match(
         self,
         stats: ColumnStats,
@@ -88,10 +92,9 @@ class DualWeigher(Weigher):
         usual: Array | None,
         limits: Limits,
     ) -> Solution:
-        name, device = type(self).__name__, cuda.resolve(self.device)
-        dual = Dual(rows, features, terms, limits.low, limits.high, device, usual)
+        dual = Dual(rows, features, terms, limits.low, limits.high, self._card, usual)
         verbose = self.verbose if rows.comm.rank == 0 else False
-        with progress_bar(verbose, desc=name, unit=" passes") as bar:
+        with progress_bar(verbose, desc=type(self).__name__, unit=" passes") as bar:
 
             def on_pass(ess: float) -> None:
                 bar.set_postfix_str(f"ESS {ess:.3f}", refresh=False)

@@ -15,6 +15,11 @@ from stablefit._utils.types import Array
 from stablefit._utils.validation import check_spectrum_shapes, label_numbers
 from stablefit.torch import _plain
 
+# For ops that wait for the device to check their result. Older versions of torch have no such tag.
+_WAITS: Any = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
+
 
 def decorrelation_loss(x: Tensor, w: Tensor, *, groups: Any = None) -> Tensor:
     """Sum of the squared weighted covariances between columns, differentiable in `x` and `w`.
@@ -70,8 +75,7 @@ def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
 def rff_loss(x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     """`decorrelation_loss` of ``rff(x, frequencies, phases)``, each column's block a group.
 
-    On the CPU it is one kernel that does not hold the features, unless `frequencies` or `phases`
-    need gradients too.
+    The features never exist for all rows, unless `frequencies` or `phases` need gradients too.
 
     Parameters
     ----------
@@ -87,7 +91,7 @@ def rff_loss(x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor) -> Tenso
     check_spectrum_shapes(x.shape[1], frequencies.shape, phases.shape)
     record = torch.is_grad_enabled()
     learned = record and (frequencies.requires_grad or phases.requires_grad)
-    if learned or x.device.type != "cpu" or _transformed(x, w, frequencies, phases):
+    if learned or not _has_kernels(x) or _transformed(x, w, frequencies, phases):
         return decorrelation_loss(rff(x, frequencies, phases), w, groups=_plain.blocks(frequencies))
     wanted = record and x.requires_grad, record and w.requires_grad
     return _rff_loss(x, w, frequencies, phases, *wanted)[0]
@@ -144,24 +148,18 @@ def _group_labels(groups: Any, x: Tensor) -> Tensor:
     return groups.to(x.device)
 
 
-def _all_finite(*tensors: Tensor) -> Tensor:
-    return torch.stack([tensor.sum() for tensor in tensors]).isfinite().all()
-
-
 def _array(tensor: Tensor) -> Array:
     return tensor.numpy(force=True)
 
 
-@torch.library.custom_op("stablefit::decorrelation_loss", mutates_args=())
+@torch.library.custom_op("stablefit::decorrelation_loss", mutates_args=(), **_WAITS)
 def _loss(
     x: Tensor, w: Tensor, groups: Tensor | None, want_x: bool, want_w: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The loss, with the gradients that backward will need: they share its covariance."""
-    if select.handles(x):
-        results = compose.decorrelation(x, w, groups, want_x, want_w)
-        if (w.min() >= 0) & _all_finite(*results):
-            return results
-        # Bad input, or a range that needs care. The CPU names the one and handles the other.
+    if select.handles(x) and (found := compose.decorrelation(x, w, groups, (), want_x, want_w)):
+        return found
+    # A card leaves bad input, and ranges that need care. The CPU names one and handles the other.
     labels = None if groups is None else _array(groups)
     arrays = _array(x), _array(w), labels, None
     return _as_tensors(x, *kernels._decorrelation(*arrays, grad_w=want_w, grad_x=want_x))
@@ -177,10 +175,14 @@ def _as_tensors(x: Tensor, value: float, in_w: Any, in_x: Any) -> tuple[Tensor, 
     )
 
 
-@torch.library.custom_op("stablefit::rff_loss", mutates_args=())
+@torch.library.custom_op("stablefit::rff_loss", mutates_args=(), **_WAITS)
 def _rff_loss(
     x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor, want_x: bool, want_w: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
+    if select.handles(x):
+        groups, waves = _plain.blocks(frequencies), (frequencies, phases)
+        if found := compose.decorrelation(x, w, groups, waves, want_x, want_w):
+            return found
     arrays = map(_array, (x, w, frequencies, phases))
     return _as_tensors(x, *kernels._rff_loss(*arrays, grad_w=want_w, grad_x=want_x))
 
@@ -217,12 +219,12 @@ _register_loss(_loss, _plain.decorrelation_loss)
 _register_loss(_rff_loss, _plain.rff_loss)
 
 
-@torch.library.custom_op("stablefit::rff", mutates_args=())
+@torch.library.custom_op("stablefit::rff", mutates_args=(), **_WAITS)
 def _rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     if select.handles(x):
         with select.primitives(x.device) as ops:
             features = ops.rff(x, frequencies, phases)
-        if _all_finite(features):
+        if features.sum().isfinite():
             return features
     return torch.from_numpy(kernels.rff(*map(_array, (x, frequencies, phases)))).to(x.device)
 

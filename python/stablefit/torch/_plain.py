@@ -1,11 +1,13 @@
 """The ops' maths in plain torch, for other devices, second derivatives and torch.func."""
 
-import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from stablefit._backend.cuda.plain import fourier as rff
+from stablefit._backend.cuda.plain import product
 
 
 def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
@@ -18,14 +20,12 @@ def decorrelation_loss(x: Tensor, w: Tensor, groups: Tensor | None) -> Tensor:
     labels = torch.arange(x.shape[1], device=x.device) if groups is None else groups
     with _full_precision(x.device):
         share = w / w.sum()
-        shifted = x - (share @ x).detach()  # centring twice keeps a column such as 1e6 ± 1 exact
-        centred = shifted - share @ shifted
-        cov = (centred * share[:, None]).T @ centred
+        shifted = (
+            x - product(share, x).detach()
+        )  # centring twice keeps a column such as 1e6 ± 1 exact
+        centred = shifted - product(share, shifted)
+        cov = product((centred * share[:, None]).T, centred)
         return (cov * (labels != labels[:, None])).square().sum()
-
-
-def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-    return math.sqrt(2) * torch.addcmul(phases, x[:, :, None], frequencies).cos().flatten(1)
 
 
 def blocks(frequencies: Tensor) -> Tensor:

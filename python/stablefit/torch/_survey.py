@@ -1,5 +1,6 @@
 """What the trainer learns about each row once, before the first epoch."""
 
+import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
@@ -68,7 +69,9 @@ def balance(
     default = ConfounderBalancer(treatment=kind, min_ess=0.1, min_weight=0.03, tol=1e-3)
     balancer = default if balancer is None else clone(balancer)
     fixed = None if run.sample_weight is None else run.sample_weight[run.batches.own]
-    balancer._fit(contexts.numpy(), y.numpy(), fixed, run.comm)
+    with warnings.catch_warnings():  # channels are never fully balanced, and need not be
+        warnings.filterwarnings("ignore", "The weights leave|Overlap is poor")
+        balancer._fit(contexts.numpy(), y.numpy(), fixed, run.comm)
     run.weights = joined(run.comm, torch.from_numpy(balancer.weights_).float())
     return balancer
 

@@ -5,8 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
-from stablefit._backend import _native
-from stablefit._backend.cuda import compose, select
+from stablefit._backend.cuda import select
+from stablefit._backend.cuda.launch import Kernels
+from stablefit._backend.cuda.step import Later, Limits, Memory, Status, on_cpu
+from stablefit._utils.types import Array
 from stablefit._utils.validation import (
     check_choice,
     check_finite,
@@ -20,6 +22,22 @@ _MAX_VALUES = 1 << 29
 _MAX_SIDE = 16_384
 
 
+class _Figure:
+    """An attribute that is brought up to date from the card when it is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, weigher: Any, owner: type) -> Any:
+        if weigher is None:
+            return self
+        weigher._hear(wait=True)
+        return vars(weigher)[self._name]
+
+    def __set__(self, weigher: Any, value: float) -> None:
+        vars(weigher)[self._name] = value
+
+
 class StableNetWeigher(nn.Module):
     """Weights for a batch, under which its features are closer to independent.
 
@@ -31,6 +49,9 @@ class StableNetWeigher(nn.Module):
 
     Each call draws new Fourier features, and weighs the batch together with a memory of earlier
     ones. In eval mode the call changes no state. The whole state is in ``state_dict``.
+
+    A batch with NaN or infinity changes nothing, and raises an error. On a GPU the call does not
+    wait to find out: it gives weights of 1, and the error comes from a later call or attribute.
 
     Parameters
     ----------
@@ -79,6 +100,9 @@ class StableNetWeigher(nn.Module):
     memory_variance: Tensor
     seed: Tensor
     steps: Tensor
+    ess_, dependence_before_, dependence_ = _Figure(), _Figure(), _Figure()
+    _unheard: tuple[Later, ...] = ()
+    _known: tuple[object, int, int] = None, 0, 0  # the seed and the steps, and as of when
 
     def __init__(
         self,
@@ -119,7 +143,6 @@ class StableNetWeigher(nn.Module):
         size = 0 if memory == "none" else memory_size
         self.register_buffer("memory_features", torch.zeros(size, n_features))
         self.register_buffer("memory_weights", torch.zeros(size))
-        # The share of one row's variance that a slot has kept through averaging. 0 while empty.
         self.register_buffer("memory_variance", torch.zeros(size))
         self.register_buffer("seed", torch.tensor(random_state))
         self.register_buffer("steps", torch.tensor(0))
@@ -141,35 +164,77 @@ class StableNetWeigher(nn.Module):
         comm = synced(self.training and self.sync)
         with comm.together():
             own = self._check(features)
+            kernels = self._kernels_for(own)
+            waits = comm.size > 1 or kernels is None
+            if waits:
+                self._check_values(own)
+        if kernels and not waits:
+            return self._weigh_on_card(kernels, own)
         batch, start = joined(comm, own), sum(comm.gather(len(own))[: comm.rank])
         self._check_size(len(batch))
-        solved, *values = comm.share(self._solve(batch) if comm.rank == 0 else None)
-        self.dependence_before_, self.dependence_ = values
-        self.ess_ = 1 / float(solved.square().mean())
+        solved, status = comm.share(self._solve(batch) if comm.rank == 0 else None)
+        self._hear(wait=True)
+        self.ess_, self.dependence_before_, self.dependence_ = status[:3]
         weights = solved.to(batch.dtype).to(batch.device)
         if self.training:
-            self._remember(batch, weights)
-            self.steps += 1
+            self._memory.remember(batch, weights)
         return weights[start : start + len(own)]
 
-    def _solve(self, batch: Tensor) -> tuple[Tensor, float, float]:
-        """The weights, on the CPU, and the dependence before and after."""
-        past, past_weights = self._recall(batch)
-        rows = torch.cat([batch, past])
-        rng = np.random.default_rng([int(self.seed), int(self.steps)])
-        shape = (self.n_features, self.n_frequencies)
+    def __getstate__(self) -> dict[str, Any]:
+        self._hear(wait=True)
+        return super().__getstate__() | {"_known": (None, 0, 0)}
+
+    @property
+    def _memory(self) -> Memory:
+        slots = self.memory_features, self.memory_weights, self.memory_variance
+        return Memory(*slots, self.steps, self.memory == "queue", self.momentum)
+
+    def _kernels_for(self, batch: Tensor) -> Kernels | None:
+        if not (select.handles(batch) and Kernels.weighs(batch, self._memory)):
+            return None
+        with select.primitives(batch.device) as ops:
+            return ops if isinstance(ops, Kernels) else None
+
+    def _problem(self, batch: Tensor) -> tuple[Tensor, Memory, Array, Limits, int]:
+        """The seed and the steps are read only if others may have changed them: that is a wait."""
+        when = [t.is_inference() or (t.data_ptr(), t._version) for t in (self.seed, self.steps)]
+        if when != self._known[0] or True in when or not select.handles(batch):
+            self._known = when, int(self.seed), int(self.steps)
+        rng, shape = np.random.default_rng(self._known[1:]), (self.n_features, self.n_frequencies)
         waves = self.frequency_scale * rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
         limits = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
-        if select.handles(rows) and len(batch) <= compose.MAX_BATCH and len(rows) <= 4096:
-            frequencies, phases = rows.new_tensor(np.stack(waves))
-            solved, values = compose.weigh_batch(
-                rows, past_weights, frequencies, phases, limits, self.max_iter
+        return batch, self._memory, np.stack(waves), limits, self.max_iter
+
+    def _solve(self, batch: Tensor) -> tuple[Tensor, Status]:
+        if kernels := self._kernels_for(batch):
+            weights, later = kernels.weigh(*self._problem(batch), remember=False)
+            return weights.cpu(), later.wait()
+        return on_cpu(*self._problem(batch))
+
+    def _weigh_on_card(self, kernels: Kernels, batch: Tensor) -> Tensor:
+        if batch.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "StableNetWeigher cannot be captured in a CUDA graph, whose replays would all use "
+                "the same Fourier features. Call it between graphs."
             )
-            before, after = values.tolist()
-            return solved.cpu(), before, after
-        arrays = rows.numpy(force=True), past_weights.numpy(force=True)
-        weights, before, after = _native.weigh_batch(*arrays, *waves, *limits, self.max_iter)
-        return torch.from_numpy(weights), before, after
+        self._hear(wait=False)
+        weights, later = kernels.weigh(*self._problem(batch), remember=self.training)
+        self._unheard += (later,)
+        self._known = *self._known[:2], self._known[2] + self.training
+        return weights
+
+    def _hear(self, wait: bool) -> None:
+        """Take in what the card has said of earlier batches."""
+        while self._unheard and (wait or self._unheard[0].has_arrived()):
+            status, self._unheard = self._unheard[0].wait(), self._unheard[1:]
+            if status.bad_row >= 0:
+                self._known = None, 0, 0
+                raise ValueError(
+                    "In an earlier batch, which got weights of 1 and changed nothing, features "
+                    f"contains {str(status.bad_value).replace('nan', 'NaN')} in column "
+                    f"{status.bad_column:.0f}, row {status.bad_row:.0f}."
+                )
+            self.ess_, self.dependence_before_, self.dependence_ = status[:3]
 
     def extra_repr(self) -> str:
         return (
@@ -186,14 +251,14 @@ class StableNetWeigher(nn.Module):
                 f"got {tuple(features.shape)}. Pool or flatten feature maps first."
             )
         self._check_size(len(features))
-        batch = features.detach().to(torch.promote_types(features.dtype, torch.float32))
-        limit = min(torch.finfo(self.memory_features.dtype).max, 1e30)
-        if not float(batch.abs().max()) <= limit:
+        return features.detach().to(torch.promote_types(features.dtype, torch.float32))
+
+    def _check_values(self, batch: Tensor) -> None:
+        if not float(batch.abs().max()) <= (limit := self._memory.largest):
             check_finite(batch.numpy(force=True), name="features")
             raise ValueError(
                 f"features has values beyond ±{limit:g}, which the memory cannot hold."
             )
-        return batch
 
     def _check_size(self, count: int) -> None:
         rows, width = count + len(self.memory_weights), self.n_features * self.n_frequencies
@@ -203,30 +268,3 @@ class StableNetWeigher(nn.Module):
                 f"{_MAX_VALUES:,} values, and {_MAX_SIDE:,} on the shorter side. "
                 "Lower n_frequencies or the batch size."
             )
-
-    def _recall(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The filled slots, spread out again to the variance that averaging took from them."""
-        count = int(self.memory_variance.count_nonzero())
-        buffers = self.memory_features, self.memory_weights, self.memory_variance
-        rows, weights, variance = (buffer[:count].to(like) for buffer in buffers)
-        if count and self.memory == "average":
-            mean = rows.mean(dim=0)
-            rows = mean + (rows - mean) / variance[:, None].sqrt()
-            # An average never quite forgets a feature that has gone constant, and standardising
-            # would blow up what is left of it.
-            rows = torch.where((like == like[0]).all(dim=0), like[0], rows)
-        return rows, weights
-
-    def _remember(self, features: Tensor, weights: Tensor) -> None:
-        count = min(len(features), len(self.memory_weights))
-        buffers = self.memory_features, self.memory_weights, self.memory_variance
-        if self.memory == "queue":
-            for buffer in buffers:
-                buffer.copy_(buffer.roll(count, dims=0))
-        stored, stored_weights, variance = (buffer[:count] for buffer in buffers)
-        new = torch.ones_like(variance)
-        if self.memory == "average":
-            new.masked_fill_(variance > 0, 1 - self.momentum)
-        stored.lerp_(features[:count].to(stored), new[:, None])
-        stored_weights.lerp_(weights[:count].to(stored_weights), new)
-        variance.copy_((1 - new) ** 2 * variance + new**2)

@@ -1,7 +1,8 @@
 """The CUDA back end. This module is light; the others import torch, and are loaded on first use.
 
 `plain` has the primitives in torch ops, `launch` the same on our kernels, `select` chooses between
-them, and `compose` builds the loss and the batch solve out of either.
+them after `check`, and `table` by shape. `compose` builds the loss out of either, and `fit` the
+passes of a fit.
 """
 
 from importlib.util import find_spec
@@ -17,6 +18,10 @@ in_use: dict[str, str] = {}
 
 def info() -> dict[str, Any]:
     return {"built": find_spec(MODULE) is not None, "devices": dict(in_use)}
+
+
+def holds(values: Any) -> bool:
+    return getattr(values, "is_cuda", False) is True
 
 
 def resolve(device: Any) -> Any:

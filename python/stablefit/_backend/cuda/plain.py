@@ -5,96 +5,74 @@ With z a row's features, u = (1, z). Forms and moments are symmetric matrices of
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from stablefit._backend import _native
+BLOCK_VALUES = 1 << 24
 
-_BLOCK_VALUES = 1 << 24
+
+@torch.compiler.assume_constant_result
+def _rounds_products(is_cuda: bool) -> bool:
+    """Whether the caller has let float32 products run in TF32 or bfloat16."""
+    backend = torch.backends.cuda if is_cuda else torch.backends.mkldnn
+    setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)  # from torch 2.9
+    return (setting or torch.get_float32_matmul_precision()) not in ("none", "ieee", "highest")
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b to a's full precision, and its gradients too, with no change to a global setting."""
+    if a.dtype == torch.float32 and (a.is_cuda or a.is_cpu) and _rounds_products(a.is_cuda):
+        return (a.double() @ b.double()).float()
+    return a @ b
+
+
+def fourier(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return math.sqrt(2) * torch.addcmul(phases, x[:, :, None], frequencies).cos().flatten(1)
 
 
 @dataclass(frozen=True)
 class Source:
-    """Rows and their feature map, on one device and in one precision. Stages apply in order."""
+    """z = x − shift, or x's Fourier features − shift. All on one device and in one precision."""
 
     x: Tensor
-    affine: Tensor | None = None  # (p, 3): shift, scale, offset
-    knots: Tensor | None = None  # (p, 2, KNOTS): positions, values
-    waves: Tensor | None = None  # (p, k, 4): frequency, phase, amplitude, offset
+    shift: Tensor
+    waves: tuple[Tensor, ...] = ()  # the frequencies and the phases, each of shape (p, k)
 
-    @classmethod
-    def of(cls, x: Tensor, features: Any) -> "Source":
-        """From one of the maps in `_features`."""
-        inner, stages = getattr(features, "inner", features), {}
-        if hasattr(features, "waves"):
-            stages["waves"] = features.waves
-        if hasattr(inner, "knots"):
-            stages["knots"] = np.stack([inner.knots, inner.values], axis=1)
-        else:
-            stages["affine"] = np.stack([inner.shift, inner.scale, inner.offset], axis=1)
-        return cls(x, **{name: x.new_tensor(array).contiguous() for name, array in stages.items()})
-
-    @property
-    def count(self) -> int:
-        return 1 if self.waves is None else self.waves.shape[1]
-
-    @property
-    def size(self) -> int:
-        return 1 + self.x.shape[1] * self.count
-
-    def blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """u, for few enough rows at a time that the temporaries stay small."""
-        step = max(1, _BLOCK_VALUES // self.size)
+    def parts(self) -> Iterator[tuple[slice, "Source"]]:
+        """Few enough rows at a time that temporaries stay small."""
+        step = max(1, BLOCK_VALUES // len(self.shift))
         for start in range(0, len(self.x), step):
-            z = self.x[start : start + step]
-            if self.affine is not None:
-                z = torch.addcmul(self.affine[:, 2], z - self.affine[:, 0], self.affine[:, 1])
-            if self.knots is not None:
-                z = _interpolate(z.T, *self.knots.unbind(1)).T
-            if self.waves is not None:
-                frequency, phase, amplitude, offset = self.waves.unbind(2)
-                z = ((z[:, :, None] * frequency + phase).cos() * amplitude + offset).flatten(1)
-            yield slice(start, start + step), torch.nn.functional.pad(z, (1, 0), value=1.0)
-
-
-def _interpolate(x: Tensor, positions: Tensor, values: Tensor) -> Tensor:
-    x = x.clamp(positions[:, :1], positions[:, -1:]).contiguous()
-    right = torch.searchsorted(positions.contiguous(), x, right=True).clamp(max=_native.KNOTS - 1)
-    low, high = (positions.gather(1, index) / 2 for index in (right - 1, right))
-    share = torch.where(high > low, (x / 2 - low) / (high - low), 1)
-    return values.gather(1, right - 1).lerp(values.gather(1, right), share)
+            yield slice(start, start + step), replace(self, x=self.x[start : start + step])
 
 
 class Plain:
     def moments(self, source: Source, weights: Tensor) -> Tensor:
         """Σ w uuᵀ, in float64."""
-        total = source.x.new_zeros(source.size, source.size, dtype=torch.float64)
-        for rows, u in source.blocks():
-            total += (u * weights[rows, None]).T @ u
+        total = source.x.new_zeros([1 + len(source.shift)] * 2, dtype=torch.float64)
+        for rows, z in self._blocks(source):
+            weighted = z * weights[rows, None]
+            total[1:, 1:] += product(weighted.T, z)
+            total[1:, 0] += weighted.sum(dim=0)
+        total[0, 0], total[0, 1:] = weights.sum(dtype=torch.float64), total[1:, 0]
         return total
-
-    def dual_pass(
-        self, source: Source, sample_weight: Tensor, form: Tensor, low: float, high: float
-    ) -> tuple[Tensor, Tensor]:
-        """With w = clip(uᵀ form u): Σ sample_weight w uuᵀ, and w."""
-        weights = self.scores(source, form).clamp(low, high)
-        return self.moments(source, sample_weight * weights), weights
 
     def scores(self, source: Source, form: Tensor) -> Tensor:
         """uᵀ form u."""
-        return torch.cat([((u @ form) * u).sum(dim=1) for _, u in source.blocks()])
+        square, linear = form[1:, 1:].contiguous(), 2 * form[0, 1:]
+        parts = [product(z, square).add_(linear).mul_(z).sum(1) for _, z in self._blocks(source)]
+        return torch.cat(parts) + form[0, 0]
 
     def products(self, source: Source, weights: Tensor, matrix: Tensor) -> Tensor:
-        """w · matrix u."""
-        return torch.cat([(u @ matrix.T) * weights[rows, None] for rows, u in source.blocks()])
+        """w · matrix u, for a matrix with a row for each feature."""
+        square, out = matrix[:, 1:].T.contiguous(), weights.new_empty(len(weights), len(matrix))
+        for rows, z in self._blocks(source):
+            torch.mul(product(z, square).add_(matrix[:, 0]), weights[rows, None], out=out[rows])
+        return out
 
     def rff(self, x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
-        angles = torch.addcmul(phases, x[:, :, None], frequencies)
-        return (math.sqrt(2) * angles.cos()).flatten(1).contiguous()
+        return fourier(x, frequencies, phases).contiguous()
 
     def rff_grad(
         self, x: Tensor, frequencies: Tensor, phases: Tensor, upstream: Tensor
@@ -104,10 +82,9 @@ class Plain:
         in_x, in_frequencies = (slope * frequencies).sum(dim=2), (slope * x[:, :, None]).sum(dim=0)
         return in_x.contiguous(), in_frequencies.contiguous(), slope.sum(dim=0).contiguous()
 
-    def descend(self, q: Tensor, limits: tuple[float, float, float], max_iter: int) -> Tensor:
-        """The weights that minimise (w, 1)ᵀ q (w, 1), then that value at uniform weights and at w.
+    def features(self, source: Source) -> Tensor:
+        """Before the shift."""
+        return self.rff(source.x, *source.waves) if source.waves else source.x
 
-        The matrix is small and the steps are many, so without a kernel the CPU is faster.
-        """
-        weights, *values = _native.descend(q.numpy(force=True), *limits, max_iter)
-        return torch.from_numpy(np.append(weights, values)).to(q.device)
+    def _blocks(self, source: Source) -> Iterator[tuple[slice, Tensor]]:
+        return ((rows, self.features(part) - source.shift) for rows, part in source.parts())

@@ -8,9 +8,11 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from stablefit._backend import _native, cuda
+from stablefit._backend import cuda
+from stablefit._backend.cuda import table
+from stablefit._backend.cuda.check import self_check
 from stablefit._backend.cuda.launch import Kernels
-from stablefit._backend.cuda.plain import Plain, Source
+from stablefit._backend.cuda.plain import Plain
 from stablefit._utils.messages import warn
 
 _chosen: dict[torch.device, Plain] = {}
@@ -18,7 +20,7 @@ _lock = threading.Lock()
 
 
 def handles(x: Tensor) -> bool:
-    return x.is_cuda
+    return cuda.holds(x)
 
 
 @contextmanager
@@ -39,8 +41,8 @@ def primitives(device: torch.device) -> Iterator[Plain]:
 
 def _choose(device: torch.device) -> Plain:
     try:
-        kernels = Kernels(import_module(cuda.MODULE))
-        self_check(kernels, device)
+        module = import_module(cuda.MODULE)
+        self_check(Kernels(module, table.WIDEST), device)
     except torch.OutOfMemoryError:
         raise  # says nothing about the kernels, so the next call checks again
     except (ImportError, RuntimeError) as error:
@@ -49,47 +51,9 @@ def _choose(device: torch.device) -> Plain:
         cuda.in_use[str(device)] = f"torch: {reason}"
         warn(
             f"stablefit's CUDA kernels are not used on {device}: {reason}. "
-            "The same maths runs in plain torch ops, more slowly.",
+            "The same maths runs more slowly, in plain torch ops, and a weigher's step on the CPU.",
             RuntimeWarning,
         )
         return Plain()
     cuda.in_use[str(device)] = "kernels"
-    return kernels
-
-
-def self_check(kernels: Plain, device: torch.device) -> None:
-    """Raise a RuntimeError unless every kernel agrees with torch on the CPU, which has no TF32."""
-    for dtype, tolerance in [(torch.float32, 1e-3), (torch.float64, 1e-8)]:
-        expected = _results(Plain(), torch.device("cpu"), dtype)
-        for name, actual in _results(kernels, device, dtype).items():
-            if not (actual - expected[name]).abs().max() <= tolerance * expected[name].abs().max():
-                raise RuntimeError(f"the self-check of {name} failed in {dtype}")
-
-
-def _results(ops: Plain, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-    generator = torch.Generator().manual_seed(0)
-
-    def draw(*shape: int) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=dtype, device="cpu").to(device)
-
-    x, w, results = draw(261, 5), draw(261), {}
-    knots = draw(5, 2, _native.KNOTS).sort().values
-    sources = {
-        "narrow": Source(x, knots=knots),
-        "broad": Source(x, draw(5, 3), waves=draw(5, 7, 4)),
-    }
-    for kind, source in sources.items():
-        half = draw(source.size, source.size) / source.size**2
-        form = half + half.T
-        results[f"{kind} moments"] = ops.moments(source, w)
-        results[f"{kind} dual pass"] = ops.dual_pass(source, w, form, 0.3, 0.5)[0]
-        results[f"{kind} scores"] = ops.scores(source, form)
-        results[f"{kind} products"] = ops.products(source, w, form[1:])
-    waves = draw(5, 2), draw(5, 2)
-    results["rff"] = ops.rff(x[:37], *waves)
-    results["rff_grad"] = torch.cat(
-        [g.flatten() for g in ops.rff_grad(x[:37], *waves, draw(37, 10))]
-    )
-    factors = draw(35, 4).cpu().double()
-    results["descent"] = ops.descend((factors @ factors.T).to(x), (0.8, 0.1, 3), 1)[:-2]
-    return {name: result.cpu() for name, result in results.items()}
+    return Kernels(module)
