@@ -48,6 +48,14 @@ def command(*arguments):
     return time.perf_counter() - start, kibibytes * 1024 / 1e6
 
 
+def decoding(path):
+    """Seconds for pyarrow to decode every row group, on all cores, and keep nothing."""
+    start, file = time.perf_counter(), parquet.ParquetFile(path)
+    for group in range(file.num_row_groups):
+        file.read_row_group(group)
+    return time.perf_counter() - start
+
+
 def best_times(calls, rounds):
     best = dict.fromkeys(calls, np.inf)
     for _ in range(rounds):
@@ -59,16 +67,21 @@ def best_times(calls, rounds):
 
 
 def main(folder, sizes, repeats):
-    print("| rows | options | seconds | peak MB |\n|---|---|---|---|")
+    print("| rows | output | seconds | over decoding | peak MB |\n|---|---|---|---|---|")
     for n_rows in sizes:
         source = folder / f"{n_rows}.parquet"
         write_parquet(source, n_rows)
         for name in ("out.npy", "out.parquet"):
-            os.sync()
-            runs = [command("reweight", source, "-q", "-o", folder / name) for _ in range(repeats)]
-            seconds, megabytes = np.median(runs, axis=0)
-            print(f"| {n_rows:,} | `-o {name}` | {seconds:.1f} | {megabytes:.0f} |", flush=True)
-            (folder / name).unlink()
+            runs = []
+            for _ in range(repeats):
+                os.sync()
+                runs.append(
+                    [decoding(source), *command("reweight", source, "-q", "-o", folder / name)]
+                )
+                (folder / name).unlink()
+            peer, seconds, megabytes = np.median(runs, axis=0)
+            figures = f"{seconds:.1f} | {seconds / peer:.1f} | {megabytes:.0f}"
+            print(f"| {n_rows:,} | `{Path(name).suffix}` | {figures} |", flush=True)
 
     source = folder / f"{sizes[0]}.parquet"
     X = np.column_stack(parquet.read_table(source).columns)
@@ -94,7 +107,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", default=[5_000_000, 50_000_000])
-    parser.add_argument("--repeats", type=int, default=1, help="of each command")
+    parser.add_argument("--repeats", type=int, default=3, help="of each command")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
         main(Path(scratch), options.rows, options.repeats)

@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("support")
 
 matplotlib.use("Agg")
 collect_ignore = [] if find_spec("torch") else ["distributed", "pytorch"]
+collect_ignore += [] if find_spec("pyspark") else ["spark"]
+collect_ignore += [] if all(map(find_spec, ["deltalake", "duckdb", "moto", "s3fs"])) else ["lake"]
 
 settings.register_profile(
     "seeded",

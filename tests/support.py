@@ -49,3 +49,17 @@ def worst_error(model, signs=False):
     X, y, rates = sf.datasets.make_selection_bias_environments(1000, random_state=1)
     metric, target = ("error_rate", y > 0) if signs else ("rmse", y)
     return sf.metrics.environment_errors(target, model.predict(X), rates, metric=metric).worst
+
+
+def regional(n=450):
+    """An Arrow table in the order of its column of labels."""
+    import pyarrow as pa
+
+    X = correlated(n, 4)
+    X = X[np.argsort(X[:, 3])]
+    region = np.array(["EU", "NA", "US west"]).repeat(n // 3)
+    return pa.table({"a": X[:, 0], "b": X[:, 1], "ok": X[:, 2] > 0, "region": region})
+
+
+def weights_of(source, **options):
+    return sf.Decorrelator(tol=1e-9, **options).fit(source).weights_

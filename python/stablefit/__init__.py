@@ -29,7 +29,7 @@ _HOMES = {
     "_weighers.vsr": ["VSR"],
 }
 _MODULES = ["baselines", "datasets", "kernels", "metrics"]
-_NEED_EXTRAS = ["distributed", "plot", "torch"]
+_NEED_EXTRAS = ["distributed", "plot", "spark", "torch"]
 __all__ = sorted([*_MODULES, *(name for names in _HOMES.values() for name in names)])
 
 

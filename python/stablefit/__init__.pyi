@@ -5,6 +5,7 @@ from stablefit import distributed as distributed
 from stablefit import kernels as kernels
 from stablefit import metrics as metrics
 from stablefit import plot as plot
+from stablefit import spark as spark
 from stablefit import torch as torch
 from stablefit._backend.info import __version__ as __version__
 from stablefit._backend.info import build_info as build_info

@@ -16,6 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from sklearn.utils import get_tags
 
+    from stablefit._cli import pages
+
     weigher = sf.load(options.weigher)
     if (needed := get_tags(weigher).target_tags.required) != (options.by is not None):
         raise ValueError(f"A {type(weigher).__name__} {'needs' if needed else 'takes no'} --by.")
@@ -29,8 +31,9 @@ def run(options: argparse.Namespace) -> None:
         opened(options, [], [options.weigher]) as (stream, first),
         stream.writing(options.output, **flags_for(stream.writing, options)) as write,
     ):
-        summary = write(weigher.weigh(stream, options.by))
-    if first and not options.quiet:
-        print(
-            f"{summary}\n\nMean weight {summary.mean:.3f}, effective sample size {summary.ess:.1%}"
-        )
+        drift = weigher.drift(stream, options.by, options.sample_weight)
+        summary = write(drift.weights)
+    if first and options.json:
+        print(pages.drift_json(weigher, summary, drift), end="")
+    elif first and not options.quiet:
+        print(summary, drift, sep="\n\n")

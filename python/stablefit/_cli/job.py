@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import stablefit as sf
@@ -34,7 +33,7 @@ def opened(
     with _rank(options) as rank:
         if rank is not None:
             stream = sf.distributed.share(stream)
-        files = [*stream.files(), *map(Path, inputs)]
+        files = [*stream.files(), *inputs]
         if not rank:
             rows = [options.output.replace("{rank}", "0")] if "output" in options else []
             check_apart([*rows, *outputs], files, rows)

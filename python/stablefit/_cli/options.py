@@ -26,7 +26,8 @@ def add_input_options(parser: argparse.ArgumentParser) -> Any:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="CSV, TSV, Parquet, .npy or .mat files, or folders",
+        help="paths or URLs of CSV, TSV, JSON lines, Parquet, Arrow, ORC, .npy or .mat files, of "
+        "folders, or of Delta tables",
     )
     add = parser.add_argument
     add("-q", "--quiet", action="store_true", help="show no progress and no summary")
@@ -93,7 +94,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
         "-o",
         "--output",
         required=True,
-        help=".csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
+        help="a path or URL: .csv, .tsv, either with .gz, .parquet, or .npy (the weights alone)",
     )
     add(
         "--weight-name",
@@ -105,6 +106,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
     add("--weights-only", action="store_true", help="write only the weights and an id column")
     add("--id", type=typed, metavar="COLUMN", help="that id column; default: a row number from 0")
     add("--escape-formulas", action="store_true", help="put ' before text such as =1+1 in a CSV")
+    add("--json", action="store_true", help="print the summary as JSON, and nothing else")
     add = parser.add_argument_group("under torchrun").add_argument
     add(
         "--timeout",

@@ -47,6 +47,7 @@ def weights_json(weigher: Any, summary: Any, missing: str, estimate: Any) -> str
         "method": type(weigher).__name__,
         "options": weigher.get_params(deep=False) | {"missing": missing},
         "columns": summary.roles,
+        "output": summary.output,
         "n_rows_written": summary.n_rows,
         **{name: getattr(report, name) for name in _REPORTED},
         "worst_pairs": [dict(zip(keys, pair, strict=True)) for pair in report.worst_pairs(20)],
@@ -54,6 +55,19 @@ def weights_json(weigher: Any, summary: Any, missing: str, estimate: Any) -> str
         "estimate": estimate and asdict(estimate),
     }
     return json.dumps(content, default=lambda value: value.tolist(), allow_nan=False) + "\n"
+
+
+def drift_json(weigher: Any, summary: Any, drift: Any) -> str:
+    content = {
+        "format": "stablefit.drift",
+        "version": 1,
+        "method": type(weigher).__name__,
+        "columns": summary.roles,
+        "output": summary.output,
+        "n_rows_written": summary.n_rows,
+        **{name: value for name, value in vars(drift).items() if name != "weights"},
+    }
+    return json.dumps(content, allow_nan=False) + "\n"
 
 
 def weights_html(report: Any, summary: Any, estimate: Any) -> str:

@@ -5,13 +5,13 @@ import argparse
 import json
 import warnings
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import stablefit as sf
 from stablefit._cli.job import flags_for, opened
 from stablefit._cli.options import add_column_choice, add_file_options, integer_from, typed
 from stablefit._utils.atomic import atomic_write
+from stablefit._utils.urls import open_binary
 
 # The class, its fixed options, and the argument of its `fit` that --by gives.
 _METHODS: dict[str, tuple[str, dict[str, str], str | None]] = {
@@ -102,7 +102,9 @@ def run(options: argparse.Namespace) -> None:
             file.flush()
         if options.save and first:
             weigher.save(options.save, weights=False)
-    if first and not options.quiet:
+    if first and options.json:
+        print(pages.weights_json(weigher, summary, options.missing, estimate), end="")
+    elif first and not options.quiet:
         print(*filter(None, [summary, report, estimate]), sep="\n\n")
 
 
@@ -138,7 +140,8 @@ def _target(options: argparse.Namespace) -> Any:
         shared = {name: getattr(options, name) for name in ("missing", "na_values", "keep_values")}
         return sf.Stream(options.target, **shared, verbose=False if options.quiet else None)
     try:
-        content = json.loads(Path(options.target).read_bytes())
+        with open_binary(options.target) as file:
+            content = json.load(file)
     except ValueError as error:
         raise ValueError(f"{options.target} is not JSON: {error}") from None
     if not isinstance(content, dict):

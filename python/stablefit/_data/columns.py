@@ -47,7 +47,10 @@ class InMemory:
 
     parsed = False
 
-    def __init__(self, X: TableLike, least_rows: int = 1, sparse: bool = False) -> None:
+    def __init__(
+        self, X: TableLike, least_rows: int = 1, sparse: bool = False, first_row: int = 0
+    ) -> None:
+        self._first_row = first_row  # for messages
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and not hasattr(X, "columns"):
             check_width(shape[1], MAX_COLUMNS)  # before a conversion can allocate
@@ -83,7 +86,7 @@ class InMemory:
 
         def fault(name: str, row: int, what: str) -> str:
             shown = repr(name) if self.named else self._positions[name]
-            return f"X contains {what} in column {shown}, row {first_row + row}."
+            return f"X contains {what} in column {shown}, row {self._first_row + first_row + row}."
 
         return Batch(n_rows, column, fault)
 
@@ -102,13 +105,28 @@ def as_frame(X: TableLike) -> Any:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def lazy_kind(X: TableLike) -> str | None:
+    """For a table that another library reads on demand: "delta", "dataset" or "stream"."""
+    kind = type(X)
+    if hasattr(kind, "mapInArrow"):
+        raise ValueError("X is a Spark frame. Use sf.spark.fit or sf.spark.weigh.")
+    if hasattr(kind, "to_pyarrow_dataset"):
+        return "delta"
+    if hasattr(kind, "scan_batches") or hasattr(kind, "get_fragments"):
+        return "dataset" if hasattr(kind, "get_fragments") else "stream"
+    if hasattr(kind, "dtype") or hasattr(kind, "chunks"):  # one column
+        return None
+    streams = hasattr(kind, "__arrow_c_stream__") and as_frame(X) is None
+    return "stream" if streams or hasattr(kind, "collect_batches") else None
+
+
 def _matrix(X: TableLike, least_rows: int) -> Array | OnDevice:
     if cuda.holds(X):
         return OnDevice.of(X) if X.numel() else np.empty(X.shape[:1] + X.shape[-1:])
     if hasattr(X, "_learn") or isinstance(X, str | os.PathLike):
         raise ValueError("Only a weigher reads files and streams. Load X as an array or a frame.")
-    if hasattr(X, "collect"):
-        raise ValueError("X is a lazy frame; collect it first.")
+    if hasattr(X, "collect") or lazy_kind(X):
+        raise ValueError("X is a lazy frame, which only a weigher reads; collect it first.")
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data)
     if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:

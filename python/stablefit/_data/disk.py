@@ -28,9 +28,12 @@ class Lazy:
     def __getitem__(self, rows: Any) -> Array:
         return self.make(*(source[rows] for source in self.sources))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lazy, (self.make, *self.sources)  # on Spark's executors the sources gain their rows
+
     def if_large(self) -> "RowArray":
-        """Itself, or the array that it stands for if that is small."""
-        return self if np.prod(self.shape) * self.dtype.itemsize > SMALL_BYTES else self[:]
+        """Itself, or the array that it stands for if that is small and its rows are here."""
+        return self[:] if 0 < np.prod(self.shape) * self.dtype.itemsize <= SMALL_BYTES else self
 
 
 RowArray: TypeAlias = Array | Lazy

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -24,6 +25,7 @@ from stablefit._utils.messages import option, warn
 from stablefit._utils.types import Array
 
 POLICIES = ("error", "drop", "fill")
+NEGATIVE = "a negative weight"
 _BLOCK_VALUES = 1 << 21
 _MOST_CODES = 1 << 24  # float32 holds whole numbers up to here
 
@@ -40,6 +42,13 @@ class Encoded:
     extras: dict[str, Array]  # the target and the existing weights, in the same form
     kept: Array | None = None  # which of the input's rows these are, if not all
     has_gaps: bool = False
+
+    def target(self, name: str | None) -> RowArray | None:
+        """One of the extras, with labels as text again."""
+        if name is None or name not in self.levels:
+            return self.extras.get(name or "")
+        levels = np.array(self.levels[name], str)
+        return Lazy(lambda codes: levels[codes.astype(np.intp)], self.extras[name])
 
 
 def encode(
@@ -125,7 +134,7 @@ class _Coder:
                 with np.errstate(over="ignore"):
                     column = np.where(column == code, np.nan, column)
         if name == self._weight and (column < 0).any():
-            raise ValueError(batch.fault(name, int((column < 0).argmax()), "negative"))
+            raise ValueError(batch.fault(name, int((column < 0).argmax()), NEGATIVE))
         if np.isfinite(column).all():
             return column
         if np.isinf(column).any():
@@ -156,8 +165,26 @@ def learn_schema(
     encoded: Encoded, columns: list[str], weights: RowArray | None, missing: str, comm: Comm
 ) -> Schema:
     """The levels that have weight and their shares, and the means if there may be gaps to fill."""
+    fills = missing != "error"
+    tallies = comm.each(_tally, encoded, columns, weights, fills)
+    shards = [masses for masses, _ in tallies if masses is not None]
+    if not shards:
+        raise ValueError("The input has no rows, or none without a missing value.")
+    schema = Schema(columns, [_category(name, shards) for name in columns])
+    schema.check_width()
+    if not fills:
+        return schema
+    total, mass = np.sum([sums for _, sums in tallies], axis=0)
+    means = (total / np.where(mass > 0, mass, 1))[schema.sources]
+    return Schema(columns, schema.categories, means=means)
+
+
+def _tally(
+    encoded: Encoded, columns: list[str], weights: RowArray | None, fills: bool
+) -> tuple[dict[str, dict[str, Any]] | None, Array]:
+    """A shard's weight in each level, unless it is empty, and each column's sum and weight."""
     masses = {n: np.zeros(len(encoded.levels[n])) for n in columns if n in encoded.levels}
-    sums, fills = np.zeros((2, len(columns))), missing != "error"
+    sums = np.zeros((2, len(columns)))
     blocks = walk(encoded.values, weights, step=_BLOCK_VALUES // len(columns))
     for block, part in blocks if masses or fills else ():
         for name, column in zip(columns, np.asarray(block).T, strict=True):
@@ -167,16 +194,7 @@ def learn_schema(
             share = np.ones(len(block)) if part is None else part
             sums += [share @ np.nan_to_num(block), share @ ~np.isnan(block)]
     own = {name: dict(zip(encoded.levels[name], masses[name], strict=True)) for name in masses}
-    shards = [s for s in comm.gather(own if len(encoded.values) else None) if s is not None]
-    if not shards:
-        raise ValueError("The input has no rows, or none without a missing value.")
-    schema = Schema(columns, [_category(name, shards) for name in columns])
-    schema.check_width()
-    if not fills:
-        return schema
-    total, mass = comm.sum(sums)
-    means = (total / np.where(mass > 0, mass, 1))[schema.sources]
-    return Schema(columns, schema.categories, means=means)
+    return own if len(encoded.values) else None, sums
 
 
 def _category(name: str, shards: list[dict[str, dict[str, float]]]) -> Category | None:
@@ -191,21 +209,29 @@ def _category(name: str, shards: list[dict[str, dict[str, float]]]) -> Category 
 
 
 def matrix(
-    source: Batches, encoded: Encoded, features: Sequence[str], schema: Schema, *, new: bool
+    encoded: Encoded,
+    features: Sequence[str],
+    schema: Schema,
+    *,
+    on_disk: bool,
+    new: Batches | None = None,
 ) -> RowArray:
-    """The rows as `schema` lays them out. A level that it lacks is the average level."""
+    """The rows as `schema` lays them out. A level that it lacks is the average level.
+
+    `new` is their source, if they are not the training rows.
+    """
     if not (encoded.has_gaps or any(schema.categories)):
         return encoded.values
     if encoded.has_gaps and schema.means is None:
         raise ValueError(f"To fill gaps in new rows, fit again with {option('missing', 'fill')}.")
-    loose = new and (source.parsed or bool(schema.reading and schema.reading.parsed))
+    loose = new is not None and (new.parsed or bool(schema.reading and schema.reading.parsed))
     positions = {
-        j: _positions(name, encoded.levels.get(name, []), category, loose, new)
+        j: _positions(name, encoded.levels.get(name, []), category, loose, new is not None)
         for j, (name, category) in enumerate(zip(features, schema.categories, strict=True))
         if category
     }
     lazy = Lazy(partial(_spread, schema, positions), encoded.values)
-    return lazy.if_large() if source.on_disk else lazy[:]
+    return lazy.if_large() if on_disk else lazy[:]
 
 
 def _positions(name: str, labels: list[str], category: Category, loose: bool, new: bool) -> Array:

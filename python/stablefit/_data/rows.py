@@ -1,6 +1,6 @@
 """Rows as the solvers see them: blocks that can be walked any number of times."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -33,13 +33,8 @@ class Rows:
 
     @cached_property
     def _shards(self) -> list[tuple[int, float]]:
-        """Each rank's rows and weight. Every rank must ask once, as `sample` does."""
-        own = (
-            len(self.X)
-            if self.sample_weight is None
-            else sum(part.sum() for (part,) in walk(self.sample_weight))
-        )
-        return self.comm.gather((len(self.X), float(own)))
+        """Each shard's rows and weight. Every rank must ask once, as `sample` does."""
+        return self.comm.each(_size, self.X, self.sample_weight)
 
     @property
     def count(self) -> int:
@@ -115,41 +110,33 @@ class Rows:
 
     def moments(self, features: object = None) -> Array:
         """The weighted mean of uuᵀ, where u = (1, the row's features)."""
-        sums = np.zeros((1 + self.X.shape[1] * getattr(features, "count", 1),) * 2)
         with np.errstate(invalid="ignore"):  # callers look for overflow, to name its column
-            if isinstance(self.X, OnDevice):
-                from stablefit._backend.cuda.fit import moments
-
-                sums += moments(*self.on_device(), features)
-            else:
-                for X, sample_weight in self.blocks():
-                    sums += _native.weighted_moments(X, sample_weight, features)
-            sums = self.comm.sum(sums)
+            sums = self.comm.total(self._own_moments, features)
             return sums / sums[0, 0]
+
+    def _own_moments(self, features: object) -> Array:
+        sums = np.zeros((1 + self.X.shape[1] * getattr(features, "count", 1),) * 2)
+        if isinstance(self.X, OnDevice):
+            from stablefit._backend.cuda.fit import moments
+
+            return sums + moments(*self.on_device(), features)
+        for X, sample_weight in self.blocks():
+            sums += _native.weighted_moments(X, sample_weight, features)
+        return sums
 
     def mean_and_variance(self, values: Array) -> tuple[float, float]:
         """Of a value for each row."""
-
-        def average(centre: float, power: int) -> float:
-            terms = (
-                ((part - centre) ** power, sample_weight)
-                for part, sample_weight in walk(values, self.sample_weight)
-            )
-            own = sum(
-                (term if sample_weight is None else term * sample_weight).sum()
-                for term, sample_weight in terms
-            )
-            return sum(self.comm.gather(float(own))) / self.total
-
-        mean = 1 + average(1, 1)
-        return mean, average(mean, 2)
+        shards = self.comm.each(_block_spreads, values, self.sample_weight)
+        mass, means, squares = np.transpose([block for shard in shards for block in shard])
+        mean = 1 + mass @ (means - 1) / mass.sum()
+        return float(mean), float((squares.sum() + mass @ (means - mean) ** 2) / mass.sum())
 
     def effective_count(self) -> float:
         """(Σw)² / Σw²."""
         if self.sample_weight is None:
             return self.count
-        own = sum(np.einsum("i,i", part, part) for (part,) in walk(self.sample_weight))
-        return self.total**2 / sum(self.comm.gather(float(own)))
+        total, squares = self.comm.total(_two_sums, self.sample_weight)
+        return float(total**2 / squares)
 
     def sample(self, size: int = SAMPLE_ROWS) -> "Rows":
         """All ranks' rows if they are few, or else a fixed draw of them, stratified by weight.
@@ -157,11 +144,14 @@ class Rows:
         The result is in memory, and does not depend on how the rows are split among ranks.
         """
         if self.count <= size:
-            sample_weight = (
-                None if self.sample_weight is None else self._pool([self.sample_weight[:]])
-            )
-            return Rows(self._pool([self.X[:]]), sample_weight)
+            shards = self.comm.each(_whole, self.X, self.sample_weight)
+            X, weights = zip(*shards, strict=True)
+            return Rows(_stacked(X), None if self.sample_weight is None else _stacked(weights))
         marks = (np.arange(size) + np.random.default_rng(0).random(size)) * (self.total / size)
+        return Rows(_stacked([p for shard in self.comm.each(self._picks, marks) for p in shard]))
+
+    def _picks(self, marks: Array) -> list[Array]:
+        """This shard's rows in which the running total of the weights passes a mark."""
         start, picks = sum(total for _, total in self._shards[: self.comm.rank]), []
         for first in range(0, len(self.X), self.step):
             length = min(self.step, len(self.X) - first)
@@ -176,11 +166,34 @@ class Rows:
             picks.append(self.X[first + np.minimum(at, length - 1)])
             start = end
             release(self.X, self.sample_weight)
-        return Rows(self._pool(picks))
+        return picks
 
-    def _pool(self, parts: list[Array]) -> Array:
-        parts = [part for rank in self.comm.gather(parts) for part in rank if len(part)]
-        return parts[0] if len(parts) == 1 else one_above_another(parts)
+
+def _size(X: RowArray, weights: RowArray | None) -> tuple[int, float]:
+    return len(X), float(len(X) if weights is None else sum(w.sum() for (w,) in walk(weights)))
+
+
+def _two_sums(weights: RowArray) -> Array:
+    return sum((np.r_[w.sum(), np.einsum("i,i", w, w)] for (w,) in walk(weights)), np.zeros(2))
+
+
+def _block_spreads(values: Array, weights: RowArray | None) -> list[tuple[float, float, float]]:
+    """For each block that has weight: that weight, its mean, and its squares around the mean."""
+    found = []
+    for part, w in walk(values, weights, step=1 << 16):
+        if mass := len(part) if w is None else w.sum():
+            mean = 1 + np.average(part - 1, weights=w)
+            found.append((mass, mean, mass * np.average(np.square(part - mean), weights=w)))
+    return found
+
+
+def _whole(X: RowArray, weights: RowArray | None) -> tuple[Array, Array | None]:
+    return X[:], None if weights is None else weights[:]
+
+
+def _stacked(parts: Sequence[Array]) -> Array:
+    parts = [part for part in parts if len(part)]
+    return parts[0] if len(parts) == 1 else one_above_another(parts)
 
 
 def _distribution(column: Array, weights: Array | None) -> tuple[Array, Array]:

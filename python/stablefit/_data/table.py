@@ -51,6 +51,12 @@ class Table:
         return codes if self.kept is None else self.spread(codes + 1).astype(np.intp) - 1
 
 
+def only_column(encoded: encoder.Encoded) -> Array:
+    """Its value for each of the input's rows, with 0 for those that were dropped."""
+    table = Table(Rows(encoded.values), Schema([], []), kept=encoded.kept)
+    return table.spread(encoded.values[:, 0])
+
+
 def learn_table(
     estimator: Estimator,
     X: TableLike,
@@ -87,7 +93,7 @@ def learn_table(
             )
     named = source.named and all(isinstance(name, str) for name in source.frame.columns)
     note_columns(estimator, schema, named)
-    X = encoder.matrix(source, encoded, source.names, schema, new=False)
+    X = encoder.matrix(encoded, source.names, schema, on_disk=source.on_disk)
     if not hasattr(estimator, "weigh"):  # only weighers work in blocks
         X = _whole(estimator, X)
     return Table(Rows(X, weights, comm), schema, y, encoded.kept)
@@ -145,13 +151,20 @@ def in_training_order(estimator: Estimator, X: TableLike) -> TableLike:
     return frame[:, find_columns(columns, list(map(str, frame.columns)), asker)].to_native()
 
 
-def read_table(estimator: Estimator, X: TableLike, schema: Schema, y: VectorLike = None) -> Table:
+def read_table(
+    estimator: Estimator,
+    X: TableLike,
+    schema: Schema,
+    y: VectorLike = None,
+    sample_weight: VectorLike = None,
+) -> Table:
     """Read new rows as the training data was read."""
     source, missing = InMemory(X, sparse=_takes_packed(estimator)), estimator.missing
-    y = to_host(y)
-    complete = complete_rows([y], source.n_rows) if missing == "drop" else None
+    y, sample_weight = to_host(y), to_host(sample_weight)
+    complete = complete_rows([y, sample_weight], source.n_rows) if missing == "drop" else None
     rows, kept = _read(estimator, source, schema, missing, complete)
-    return Table(Rows(rows), schema, rows_of(y, kept, "y"), kept)
+    weights = relative_weights(rows_of(sample_weight, kept, "sample_weight"), len(rows), ALONE)
+    return Table(Rows(rows, weights), schema, rows_of(y, kept, "y"), kept)
 
 
 def read_matrix(estimator: Estimator, X: TableLike, schema: Schema) -> Array:
@@ -191,4 +204,5 @@ def _read(
     encoded = encoder.encode(
         source, features, labelled, missing, na_values=na_values, complete=complete
     )
-    return encoder.matrix(source, encoded, features, schema, new=True), encoded.kept
+    X = encoder.matrix(encoded, features, schema, on_disk=source.on_disk, new=source)
+    return X, encoded.kept

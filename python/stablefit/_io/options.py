@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from stablefit._data.encoder import POLICIES
 from stablefit._utils.messages import option
+from stablefit._utils.urls import plain
 from stablefit._utils.validation import check_choice, check_number
 
 MAX_INPUT_COLUMNS = 16_384
@@ -59,5 +60,5 @@ class Options:
 
 def as_paths(data: object) -> list[str] | None:
     items = data if isinstance(data, list | tuple) and data else [data]
-    paths = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    paths = [plain(item) for item in items if isinstance(item, str | os.PathLike)]
     return paths if len(paths) == len(items) else None

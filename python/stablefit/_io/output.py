@@ -1,6 +1,5 @@
 """A source's rows, written out again with their weights."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +16,7 @@ from stablefit._io.text import values
 from stablefit._utils.atomic import atomic_write, check_apart
 from stablefit._utils.messages import find_columns, option
 from stablefit._utils.types import Array, Arrow, FilePath
+from stablefit._utils.urls import plain
 from stablefit._utils.validation import check_finite
 
 _BLANK_ROWS = 1 << 17
@@ -28,7 +28,7 @@ class Output:
     def __init__(
         self, source: Source, path: FilePath, name: str, alone: bool, id: str | None, escape: bool
     ) -> None:
-        self._source, self._name, self._label, comm = source, name, os.fspath(path), source.comm
+        self._source, self._name, self._label, comm = source, name, plain(path), source.comm
         self._sharded, self._path = RANK in self._label, self._label.replace(RANK, str(comm.rank))
         self._writes = self._sharded or comm.rank == 0
         self._writer = write.writer_for(self._path, escape)

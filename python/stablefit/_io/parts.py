@@ -1,9 +1,9 @@
 """The pieces of a source that have types of their own: Parquet, arrays and batches."""
 
-import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Protocol
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,10 @@ from scipy.io import loadmat
 from stablefit._data.columns import as_frame, unnamed
 from stablefit._data.disk import walk
 from stablefit._io.batches import BatchFile, batch_rows
+from stablefit._io.folders import File
 from stablefit._io.options import MAX_INPUT_COLUMNS
 from stablefit._utils.types import Array, Arrow, TableLike
+from stablefit._utils.urls import open_binary
 from stablefit._utils.validation import check_width
 
 
@@ -32,36 +34,52 @@ class Part(Protocol):
 
 
 class ParquetPart:
-    """Piece `index` of `count` of a file's row groups, with the columns that its folders name."""
+    """Piece `index` of `count` of a file's row groups."""
 
     note, named = "Parquet", True
 
-    def __init__(self, path: Path, constants: Mapping[str, Arrow], index: int, count: int) -> None:
-        self.label = str(path)
-        with self._open() as file:
-            schema, metadata = file.schema_arrow, file.metadata
+    def __init__(self, file: File, index: int, count: int) -> None:
+        self.label, self._file = file.label, file
+        with self._open() as opened:
+            self.schemas, metadata = [opened.schema_arrow], opened.metadata
         self._groups = share(range(metadata.num_row_groups), index, count)
         self.first_row = sum(metadata.row_group(i).num_rows for i in range(self._groups.start))
-        self._constants = {k: v for k, v in constants.items() if k not in schema.names}
-        added = [(name, value.type) for name, value in self._constants.items()]
-        self.schemas = [pa.schema([*schema, *added], schema.metadata)]
 
     def batches(self, columns: list[str]) -> Iterator[Arrow]:
-        stored = [name for name in columns if name not in self._constants]
         with self._open() as file:
             for group in self._groups:  # one at a time, or the reader holds on to them all
-                for batch in file.iter_batches(batch_rows(len(columns)), [group], stored):
-                    for name, value in self._constants.items():
-                        batch = batch.append_column(name, pa.repeat(value, len(batch)))
+                for batch in file.iter_batches(batch_rows(len(columns)), [group], columns):
                     yield batch.select(columns)
 
-    def _open(self) -> Arrow:
-        return parquet.ParquetFile(
-            pa.OSFile(os.fsencode(self.label)),
-            buffer_size=1 << 18,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+    @contextmanager
+    def _open(self) -> Iterator[Arrow]:
+        with self._file.open() as file:
+            yield parquet.ParquetFile(
+                file,
+                buffer_size=1 << 18,
+                pre_buffer=self._file.store is not None,  # few large requests
+                page_checksum_verification=True,
+            )
+
+
+class Partition:
+    """A part, with the columns that its key=value folders name and it lacks."""
+
+    def __init__(self, part: Part, constants: Mapping[str, Arrow]) -> None:
+        self.inner, own = part, part.schemas[0].names
+        self.constants = {name: value for name, value in constants.items() if name not in own}
+        added = [(name, value.type) for name, value in self.constants.items()]
+        self.schemas = [pa.schema([*schema, *added], schema.metadata) for schema in part.schemas]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def batches(self, columns: list[str]) -> Iterator[Arrow]:
+        stored = [name for name in columns if name not in self.constants]
+        for batch in self.inner.batches(stored or self.schemas[0].names[:1]):
+            for name, value in self.constants.items():
+                batch = batch.append_column(name, pa.repeat(value, len(batch)))
+            yield batch.select(columns)
 
 
 class ArrayPart:
@@ -96,10 +114,24 @@ class ArrayPart:
         return pa.record_batch(native, names=columns)
 
 
-def matlab_table(path: Path) -> Arrow:
-    """A .mat file's numeric variables side by side. A matrix `m` gives m0, m1 and so on."""
+def npy_array(file: File) -> Array:
+    """A memory map: of the file, or of a temporary copy of a URL's."""
     try:
-        variables = {k: v for k, v in loadmat(path).items() if not k.startswith("__")}
+        if file.store is None:
+            return np.load(file.label, mmap_mode="r")
+        with tempfile.NamedTemporaryFile() as copy:
+            file.store.get_file(file.path, copy.name)
+            return np.load(copy.name, mmap_mode="r")
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"Cannot read {file.label}: {error}") from None
+
+
+def matlab_table(file: File) -> Arrow:
+    """A .mat file's numeric variables side by side. A matrix `m` gives m0, m1 and so on."""
+    path = file.label
+    try:
+        with open_binary(path) as opened:
+            variables = {k: v for k, v in loadmat(opened).items() if not k.startswith("__")}
     except Exception as error:  # SciPy raises many types for a damaged file
         raise ValueError(f"{path} is not a MATLAB file of version 5 to 7: {error}") from None
     n_rows = max((value.shape[0] for value in variables.values()), default=0)
@@ -118,12 +150,20 @@ def matlab_table(path: Path) -> Arrow:
 
 
 class BatchesPart:
-    """Arrays, frames or Arrow batches. They are stored as they come, so once is enough."""
+    """Arrays, frames or Arrow batches. They are stored as they come, so once is enough.
+
+    If they are `ragged`, a column that one lacks has gaps there.
+    """
 
     first_row = 0
 
     def __init__(
-        self, items: Iterable[TableLike], label: str, store: BatchFile, note: str = "batches"
+        self,
+        items: Iterable[TableLike],
+        label: str,
+        store: BatchFile,
+        note: str = "batches",
+        ragged: bool = False,
     ) -> None:
         self.label, self._store, self.note = label, store, note
         self.named = False
@@ -135,9 +175,15 @@ class BatchesPart:
             if table.schema not in self.schemas:
                 self.schemas.append(table.schema)
             self._keys += map(store.put, table.to_batches(batch_rows(table.num_columns)))
+        if ragged:
+            gaps = dict.fromkeys((n for schema in self.schemas for n in schema.names), pa.null())
+            self.schemas = [pa.schema(gaps | {f.name: f.type for f in s}) for s in self.schemas]
 
     def batches(self, columns: list[str]) -> Iterator[Arrow]:
-        return (self._store.get(key).select(columns) for key in self._keys)
+        for batch in map(self._store.get, self._keys):
+            for name in set(columns).difference(batch.schema.names):
+                batch = batch.append_column(name, pa.nulls(len(batch)))
+            yield batch.select(columns)
 
 
 def _as_table(item: TableLike, label: str) -> Arrow:

@@ -13,7 +13,7 @@ from stablefit._data.columns import Batch, Labels, from_arrow, holds_labels
 from stablefit._data.disk import Lazy, RowArray, walk
 from stablefit._data.rows import Rows
 from stablefit._data.schema import MAX_COLUMNS, Reading, Schema
-from stablefit._data.table import Table, match_columns
+from stablefit._data.table import Table, match_columns, only_column
 from stablefit._io.batches import Place
 from stablefit._io.choose import IDENTIFIER, Tally, kind_of
 from stablefit._io.options import Options
@@ -80,34 +80,41 @@ class Reader:
             )
             raise ValueError(f"There is no column to work on: {reasons}.")
         encoded = self._encode(features, target, weight)
-        weights = None if weight is None else self._relative(encoded.extras[weight], weight)
+        weights, largest = self._relative(encoded, weight)
+        if largest == 0:
+            raise ValueError(f"Column {weight!r} is zero in every row.")
         schema = encoder.learn_schema(encoded, features, weights, options.missing, comm)
         marks = {n: mark for n in features if (mark := self._kinds[n].decimal or options.decimal)}
         reading = Reading(marks, [*options.na_values], [*options.keep_values], weight, self.parsed)
         schema = replace(schema, reading=reading)
-        rows = Rows(encoder.matrix(self, encoded, features, schema, new=False), weights, comm)
-        return Table(rows, schema, _target(encoded, target), encoded.kept)
+        rows = Rows(encoder.matrix(encoded, features, schema, on_disk=True), weights, comm)
+        return Table(rows, schema, encoded.target(target), encoded.kept)
 
-    def read(self, weigher: Estimator, schema: Schema, target: str | None, labels: bool) -> Table:
+    def read(
+        self,
+        weigher: Estimator,
+        schema: Schema,
+        target: str | None,
+        labels: bool,
+        weight: str | None = None,
+    ) -> Table:
         """New rows, in the columns and levels of the training rows."""
-        extras = self._extras(target, None, "category" if labels else "number")
+        extras = self._extras(target, weight, "category" if labels else "number")
         features = match_columns(weigher, schema.columns, self, [*extras, *self._options.exclude])
         categories = dict(zip(features, schema.categories, strict=True))
         self._known_levels = {name: found.levels for name, found in categories.items() if found}
         asked = {name: "category" if categories[name] else "number" for name in features}
         self._choose(asked | extras)
-        encoded = self._encode(features, target, None)
+        encoded = self._encode(features, target, weight)
+        weights = self._relative(encoded, weight)[0]
         with self.source.comm.together():
-            rows = Rows(encoder.matrix(self, encoded, features, schema, new=True))
-        return Table(rows, schema, _target(encoded, target), encoded.kept)
+            rows = Rows(encoder.matrix(encoded, features, schema, on_disk=True, new=self), weights)
+        return Table(rows, schema, encoded.target(target), encoded.kept)
 
     def existing_weights(self, name: str) -> Array:
         """A column of weights, with 0 for a gap that is dropped."""
         self._choose(self._extras(None, name, ""))
-        encoded = self._encode([name], None, name)
-        return Table(Rows(encoded.values), Schema([], []), kept=encoded.kept).spread(
-            encoded.values[:, 0]
-        )
+        return only_column(self._encode([name], None, name))
 
     def numbers(self, name: str) -> Array:
         """A column as floats, with NaN for a gap unless those are errors."""
@@ -252,24 +259,20 @@ class Reader:
                 check_no_totals(encoded.values, self.source.parts)
         return encoded
 
-    def _relative(self, weights: Array, name: str) -> RowArray:
-        own = max((part.max() for (part,) in walk(weights)), default=None)
-        found = [value for value in self.source.comm.gather(own) if value is not None]
-        if (largest := max(found, default=1)) == 0:
-            raise ValueError(f"Column {name!r} is zero in every row.")
-        return Lazy(lambda part: part / largest, weights).if_large()
-
-
-def _target(encoded: encoder.Encoded, name: str | None) -> RowArray | None:
-    if name is None or name not in encoded.levels:
-        return encoded.extras.get(name or "")
-    levels = np.array(encoded.levels[name], str)
-    return Lazy(lambda codes: levels[codes.astype(np.intp)], encoded.extras[name])
+    def _relative(
+        self, encoded: encoder.Encoded, name: str | None
+    ) -> tuple[RowArray | None, float]:
+        """Existing weights over their largest, and that largest."""
+        if name is None:
+            return None, 1
+        own = [part.max() for (part,) in walk(encoded.extras[name])]
+        largest = max((value for rank in self.source.comm.gather(own) for value in rank), default=1)
+        return Lazy(lambda part: part / (largest or 1), encoded.extras[name]).if_large(), largest
 
 
 def _fault(batch: Arrow, place: Place, name: str, row: int, what: str) -> str:
     value, where = batch[name][row].as_py(), place.of(row)
-    if what == "negative":
+    if what == encoder.NEGATIVE:
         return f"Column {name!r} is negative in {where}."
     if what == "infinity":
         cure = f"Mend it, or add it to {option('na_values')} to count it as missing."

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from stablefit._utils.extras import require
@@ -12,13 +12,24 @@ require("pyarrow", "io", "Reading files and batches")
 import numpy as np
 import pyarrow as pa
 
-from stablefit._data.columns import holds_labels
+from stablefit._data.columns import holds_labels, lazy_kind
 from stablefit._data.comm import Comm
+from stablefit._io import lake
 from stablefit._io.batches import BatchFile, Place
-from stablefit._io.folders import File, files, magic
+from stablefit._io.folders import File, files
 from stablefit._io.options import MAX_INPUT_COLUMNS, RANK, Options, as_paths
-from stablefit._io.parts import ArrayPart, BatchesPart, ParquetPart, Part, matlab_table, share
+from stablefit._io.parts import (
+    ArrayPart,
+    BatchesPart,
+    ParquetPart,
+    Part,
+    Partition,
+    matlab_table,
+    npy_array,
+    share,
+)
 from stablefit._io.text.part import TextPart
+from stablefit._utils import urls
 from stablefit._utils.progress import progress_bar
 from stablefit._utils.types import Arrow, TableLike
 from stablefit._utils.validation import check_width
@@ -29,7 +40,7 @@ class Source:
 
     def __init__(self, data: TableLike, options: Options, comm: Comm) -> None:
         self._options, self.comm, self._store = options, comm, BatchFile()
-        self.paths: list[Path] = []
+        self.paths: list[Path | str] = []
         paths = as_paths(data)
         if len(set(map(str, comm.gather(paths)))) > 1:
             raise ValueError(
@@ -44,7 +55,10 @@ class Source:
         self.schema, disputed = _unify([entry for rank in comm.gather(schemas) for entry in rank])
         self.names: list[str] = self.schema.names
         # The columns whose types are still to be found.
-        self.untyped = set(self.names) if self.delimiters - {None} else disputed
+        typed = comm.gather(
+            {name for part in self.parts for name in getattr(part, "constants", ())}
+        )
+        self.untyped = set(self.names).difference(*typed) if self.delimiters - {None} else disputed
         self.indices: list[str] = []
         self.categories: list[str] = []
         self._read_pandas_notes()
@@ -58,7 +72,7 @@ class Source:
                 with _naming(part.label):
                     for batch in filter(len, part.batches(list(columns))):
                         same = batch.schema.types == wanted.types
-                        place = Place(part.label, row, isinstance(part, TextPart))
+                        place = Place(part.label, row, hasattr(part, "delimiter"))
                         yield batch if same else batch.cast(wanted), place
                         row += len(batch)
                         bar.update(len(batch))
@@ -78,7 +92,13 @@ class Source:
     def _open(self, data: TableLike) -> list[Part]:
         if isinstance(data, np.ndarray):
             return [ArrayPart(data, "X")]
-        if hasattr(data, "shape"):
+        if (kind := lazy_kind(data)) == "delta":
+            return [lake.delta_part(data, self._store)]  # type: ignore[list-item]
+        if kind == "dataset":
+            return [lake.DatasetPart(data, "the dataset", "dataset")]
+        if kind == "stream":
+            data = lake.batches_of(data)
+        elif hasattr(data, "shape"):
             data = [data]
         if not isinstance(data, Iterable):
             raise ValueError(
@@ -93,40 +113,49 @@ class Source:
             if not all(RANK in path for path in paths):
                 raise ValueError(f"{RANK} must be in every input or in none.")
             paths, rank, size = [path.replace(RANK, str(rank)) for path in paths], 0, 1
-        found = [file for path in paths for file in files(Path(path))]
-        self.paths = [*map(Path, paths), *(file.path for file in found)]
+        found = [file for path in paths for file in files(path)]
+        labels = [*paths, *(file.label for file in found)]
+        self.paths = [label if urls.is_url(label) else Path(label) for label in labels]
         count = -(-size // len(found))
         pieces = [divmod(i, count) for i in share(range(len(found) * count), rank, size)]
-        parts = [self._open_file(found[i], index, count) for i, index in pieces]
-        return [part for part in parts if part is not None]
+        parts: list[Part] = []
+        for file, index in ((found[i], index) for i, index in pieces):
+            with _naming(file.label):
+                part = self._open_file(file, index, count)
+            if part is not None and part.schemas:
+                parts.append(Partition(part, file.constants) if file.constants else part)
+        return parts
 
     def _open_file(self, file: File, index: int, count: int) -> Part | None:
-        path, start = file.path, b"PAR1" if file.is_parquet else magic(file.path)
-        with _naming(str(path)):
-            if start.startswith(b"PAR1"):
-                return ParquetPart(path, file.constants, index, count)
-            if start.startswith(b"\x93NUMPY"):
-                try:
-                    array = np.load(path, mmap_mode="r")
-                except (ValueError, EOFError) as error:
-                    raise ValueError(f"Cannot read {path}: {error}") from None
-                return ArrayPart(array, str(path), index, count)
-            if index > 0:
-                return None
-            if start.startswith(b"MATLAB"):
-                return BatchesPart([matlab_table(path)], str(path), self._store, "MATLAB")
-            if start.startswith(b"PK\3\4"):
-                raise ValueError(f"{path} is a workbook or a zip file. Save its table as CSV.")
-            return TextPart(path, start.startswith(b"\x1f\x8b"), self._options, self._store)
+        if file.is_delta:
+            return lake.delta_part(file.label, self._store, index, count)
+        if (kind := file.kind()) == "parquet":
+            return ParquetPart(file, index, count)
+        if kind == "npy":
+            return ArrayPart(npy_array(file), file.label, index, count)
+        if index > 0:
+            return None
+        if kind == "mat":
+            return BatchesPart([matlab_table(file)], file.label, self._store, "MATLAB")
+        if kind in ("arrow", "orc"):
+            return lake.ArrowFilePart(file, kind)
+        if kind in ("json", "jsonl"):
+            return lake.json_part(file, self._store)
+        if file.start().startswith(b"PK\3\4"):
+            raise ValueError(f"{file.label} is a workbook or a zip file. Save its table as CSV.")
+        return TextPart(file, self._options, self._store)
 
 
 @contextmanager
 def _naming(label: str) -> Iterator[None]:
     """Arrow's errors do not say which file they are about."""
     try:
-        yield
+        with urls.explaining(label) if urls.is_url(label) else nullcontext():
+            yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        if str(error).startswith("Cannot read"):
             raise
         raise ValueError(f"Cannot read {label}: {error}") from None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stablefit._data.columns import lazy_kind
 from stablefit._data.comm import ALONE, Comm
 from stablefit._data.schema import Reading
 from stablefit._data.table import Table
@@ -25,9 +26,11 @@ class Stream(Options):
 
     Parameters
     ----------
-    source : path, list of paths, array or iterable
-        CSV or TSV (gzip too), Parquet, .npy or .mat files, or folders of them; a memory map; or
-        batches, each an array, a data frame or an Arrow batch. An iterable is walked once.
+    source : path, URL, list of them, array, lazy table or iterable
+        CSV, TSV or JSON lines (gzip and zstd too), Parquet, Arrow, ORC, .npy or .mat files, folders
+        of them, or a Delta table; a memory map; a pyarrow dataset, a ``DeltaTable``, a polars lazy
+        frame, or anything with the Arrow stream interface; or batches, each an array, a data frame
+        or an Arrow batch. An iterable is walked once.
     columns : sequence of str, optional
         The columns to use. By default all but identifiers, dates and free text. Columns with no
         names are x0, x1 and so on.
@@ -74,8 +77,8 @@ class Stream(Options):
             raise AttributeError("roles_ is set once a weigher has read the Stream.")
         return dict((self._learned[2] if self._learned else self._last).roles)
 
-    def files(self) -> list[Path]:
-        """The files and folders that are read."""
+    def files(self) -> list[Path | str]:
+        """The files and folders that are read. A URL is a string."""
         return list(self._open(self._comm).paths)
 
     def writing(
@@ -96,7 +99,7 @@ class Stream(Options):
 
         Parameters
         ----------
-        path : str or Path
+        path : str, Path or URL
             .csv or .tsv, either with .gz; .parquet; or .npy, which holds the weights alone.
         weight_name : str, default="weight"
         weights_only : bool, default=False
@@ -143,4 +146,4 @@ def as_stream(X: TableLike) -> Stream | None:
     """X as a Stream if it is one, or is paths or an iterator."""
     if isinstance(X, Stream):
         return X
-    return Stream(X) if isinstance(X, Iterator) or as_paths(X) or hasattr(X, "read_all") else None
+    return Stream(X) if isinstance(X, Iterator) or as_paths(X) or lazy_kind(X) else None

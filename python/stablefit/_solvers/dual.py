@@ -115,12 +115,18 @@ class Dual:
 
     def sums(self, x: Array) -> Array:
         """One pass on every rank: the sums of w, of w f and of (w − 1)²."""
-        moments, squares = self._run_pass(self.terms.form(x), self.low, self.high)
-        return self.rows.comm.sum(np.append(self.terms.read(moments), squares))
+        return self.rows.comm.total(self._own_sums, self.terms.form(x))
+
+    def _own_sums(self, form: Array) -> Array:
+        moments, squares = self._run_pass(form, self.low, self.high)
+        return np.append(self.terms.read(moments), squares)
 
     def hessian_change(self, old: Array | None, new: Array) -> Array:
         """On every rank: D's Hessian at `new` less that at `old`. That takes only the rows
         that have crossed a bound."""
+        return self.rows.comm.total(self._own_change, old, new) / self.rows.total
+
+    def _own_change(self, old: Array | None, new: Array) -> Array:
         (j, k), terms = self.terms.columns, self.terms
         total = np.zeros((len(j), len(j)))
         forms = [terms.form(x) for x in (new, old) if x is not None]
@@ -133,7 +139,7 @@ class Dual:
                 u = np.vstack([np.ones(len(at)), z.T])
                 f = u[j] * u[k] * terms.scale[:, None] - terms.means[:, None]
                 total += (f * mass[at]) @ f.T
-        return self.rows.comm.sum(total) / self.rows.total
+        return total
 
     def evaluate(self, x: Array) -> Point:
         """For rank 0, while the others wait for each x and answer with `sums`."""

@@ -57,8 +57,7 @@ class WeightFunction:
                     )
                 yield scores.clip(self.low, self.high, out=scores)
 
-        with rows.comm.together():
-            return rows.join(blocks())
+        return rows.comm.per_row(lambda: rows.join(blocks()))
 
     def finish(self, scores: Array, cap: float = math.inf) -> Array:
         """Turn clipped scores into weights, in place."""
@@ -95,7 +94,7 @@ def settle(
     mean, variance = rows.mean_and_variance(scores)
     function = function.normalised(mean, variance, max_spread)
     ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
-    return function, function.finish(scores), ess
+    return function, rows.comm.per_row(function.finish, scores), ess
 
 
 def within_limits(

@@ -28,22 +28,25 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, scaler: AffineMap, codes: Any = None, count: int = 1) -> "Groups":
-        sums, squares = np.zeros((2, count, 1 + rows.X.shape[1])), np.zeros(count)
-        for X, weights, own in walk(rows.X, rows.sample_weight, codes, step=rows.step):
-            w = np.ones(len(X)) if weights is None else weights
-            parts = (
-                [(X, w)] if own is None else [(X[at], w[at]) for at in members(own.astype(np.intp))]
-            )
-            for group, (part, mass) in enumerate(parts):
-                if len(mass):
-                    moments = _native.weighted_moments(part, mass, scaler)
-                    sums[:, group] += moments[0], moments.diagonal()
-                    squares[group] += np.square(mass).sum()
-        (first, second), squares = rows.comm.sum(sums), rows.comm.sum(squares)
+        first, second, squares = rows.comm.total(_group_sums, rows, scaler, codes, count)
         total = np.maximum(first[:, :1], 1e-300)
         means, variances = first[:, 1:] / total, second[:, 1:] / total
         variances = (variances - means**2) * (variances - means**2 > 1e-6 * variances)
-        return cls(first[:, 0] ** 2 / np.maximum(squares, 1e-300), means, variances)
+        return cls(first[:, 0] ** 2 / np.maximum(squares[:, 0], 1e-300), means, variances)
+
+
+def _group_sums(rows: Rows, scaler: AffineMap, codes: Any, count: int) -> Array:
+    """For each group, with u = (1, z): the sums of wu, of wu² and of w²."""
+    sums = np.zeros((3, count, 1 + rows.X.shape[1]))
+    for X, weights, own in walk(rows.X, rows.sample_weight, codes, step=rows.step):
+        w = np.ones(len(X)) if weights is None else weights
+        parts = [(X, w)] if own is None else [(X[at], w[at]) for at in members(own.astype(np.intp))]
+        for group, (part, mass) in enumerate(parts):
+            if len(mass):
+                moments = _native.weighted_moments(part, mass, scaler)
+                sums[:2, group] += moments[0], moments.diagonal()
+                sums[2, group] += np.square(mass).sum()
+    return sums
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -194,7 +194,8 @@ class ConfounderBalancer(TreatmentWeigher):
             goal = fixed.moments(features)[0, 1:]
             goal[: getattr(features, "count", 1)] = np.nan  # the treatment's own
             solution = self._match(stats, moved, features, moved.moments(features), goal, limits)
-            _keep_ones(solution.weights, dose, focus)
+            weights = rows.comm.per_row(_keep_ones, solution.weights, dose, focus)
+            solution = replace(solution, weights=weights)
             report = stats.report(type(self).__name__, solution)
         return solution, replace(
             report, balance=self._balance(table, stats, dose, solution, report)
@@ -221,6 +222,11 @@ class ConfounderBalancer(TreatmentWeigher):
             _keep_ones(weights, doses(table.target, table.rows, self.classes_), self._focus)
         return weights
 
+    def _moved(self, rows: Rows) -> Rows:
+        if (focus := self._focus) is None:
+            return rows
+        return rows.weighted(Lazy(lambda X: _flags(1 - focus, np.asarray(X)[:, 0]), rows.X))
+
     def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
         is_treatment = stats.schema.sources == 0
         return (is_treatment != is_treatment[:, None]).astype(np.float64)
@@ -230,6 +236,7 @@ def _flags(code: int, codes: Array) -> Array:
     return (codes == code).astype(np.float64)
 
 
-def _keep_ones(weights: Array, codes: Array, code: int) -> None:
+def _keep_ones(weights: Array, codes: Array, code: int) -> Array:
     for part, own in walk(weights, codes):
         part[own == code] = 1
+    return weights

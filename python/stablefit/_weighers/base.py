@@ -30,6 +30,7 @@ from stablefit._utils.types import (
 from stablefit._utils.validation import check_choice, check_number, check_weight_limits
 from stablefit._weighers import storage
 from stablefit._weighers.column_stats import ColumnStats
+from stablefit._weighers.drift import Drift, measure
 from stablefit._weighers.report import Report
 
 
@@ -100,6 +101,37 @@ class Weigher(TableEstimator, ABC):
         with (stream._comm if stream else ALONE).together():
             return self._weigh_table(table)
 
+    def drift(self, X: TableLike, y: VectorLike = None, sample_weight: VectorLike = None) -> Drift:
+        """Weigh new rows, and say how far they have moved and whether the weights still work.
+
+        It warns if they do not.
+
+        Parameters
+        ----------
+        X, y
+            As for `weigh`.
+        sample_weight : array of shape (n_rows,), optional
+            Weights that the new rows already have. For a Stream, a column's name.
+
+        Returns
+        -------
+        Drift
+            It prints, and has ``weights``, ``ess``, ``shifts`` and ``problems``.
+        """
+        check_is_fitted(self, "ess_")
+        stream = as_stream(X)
+        schema, comm = replace(self._schema, means=self._means), stream._comm if stream else ALONE
+        table = self._usable(self._read_new(stream or X, y, schema, sample_weight=sample_weight))
+        with comm.together():
+            self._warn_if_overfitted()
+            learnt, rows = self._scored(table), replace(self._new_rows(table), comm=comm)
+        found = measure(
+            self._report, self._means, rows, self._moved(rows), learnt, table.spread(learnt)
+        )
+        if found.problems and comm.rank == 0:
+            warn(" ".join([*found.problems, "Fit the weigher again on recent rows."]))
+        return found
+
     @property
     def sample_weight_name_(self) -> str | None:
         """The column of existing weights, if the fit took them from a Stream."""
@@ -116,7 +148,7 @@ class Weigher(TableEstimator, ABC):
 
         Parameters
         ----------
-        path : str or Path
+        path : str, Path or URL
         weights : bool, default=True
             Whether to include ``weights_``. Without them the size does not depend on the rows.
         """
@@ -128,13 +160,20 @@ class Weigher(TableEstimator, ABC):
         options = {name: value for name, value in self._plain_options().items() if name in known}
         storage.save(path, kind.__name__, options, fitted)
 
-    def _read_new(self, X: TableLike, y: VectorLike, schema: Schema, with_y: bool = True) -> Table:
+    def _read_new(
+        self,
+        X: TableLike,
+        y: VectorLike,
+        schema: Schema,
+        with_y: bool = True,
+        sample_weight: VectorLike = None,
+    ) -> Table:
         with_y &= self._weighs_on_y
         if (stream := as_stream(X)) is not None:
             name = self._y_name(y) if with_y else None
             reader = stream._reader(self.missing, schema.reading)
-            return reader.read(self, schema, name, self._y_labels)
-        table = read_table(self, X, schema, y if with_y else None)
+            return reader.read(self, schema, name, self._y_labels, sample_weight)
+        table = read_table(self, X, schema, y if with_y else None, sample_weight)
         if with_y:
             table = replace(table, target=self._read_y(table.target, len(table.rows.X)))
         return table
@@ -216,6 +255,10 @@ class Weigher(TableEstimator, ABC):
     def _new_rows(self, table: Table) -> Rows:
         return table.rows
 
+    def _moved(self, rows: Rows) -> Rows:
+        """Of `_new_rows`, those that ``ess_`` is about."""
+        return rows
+
     @property
     def _card(self) -> Any:
         """The GPU to fit on, or None."""
@@ -252,12 +295,15 @@ class Weigher(TableEstimator, ABC):
             warn(" ".join([*problems, self._cure]))
 
     def _weigh_table(self, table: Table) -> Array:
+        self._warn_if_overfitted()
+        return table.spread(self._scored(self._usable(table)))
+
+    def _warn_if_overfitted(self) -> None:
         if self._overfitted:
             warn(
                 "The weigher had fewer than two rows for each pair of features, so its weights "
                 "carry over poorly to new rows. Fit a weigher on those rows instead."
             )
-        return table.spread(self._scored(self._usable(table)))
 
     def _scored(self, table: Table) -> Array:
         scores = self._function.clipped_scores(self._new_rows(table))

@@ -93,24 +93,15 @@ class ColumnStats:
         self.target((self.schema.sources != self.schema.sources[:, None]).astype(np.float64))
         return self.report(title, solution)
 
-    def _shares_at_bounds(self, solution: Solution) -> list[float]:
-        function, sums = solution.function, np.zeros(2)
-        low, high = function.finish(np.array([function.low, min(function.high, 1e300)]))
-        for weights, base in walk(solution.weights, self.rows.sample_weight) if low < high else ():
-            held = weights <= low * (1 + 1e-6), weights >= high * (1 - 1e-6)
-            sums += [np.count_nonzero(at) if base is None else base @ at for at in held]
-        return (self.rows.comm.sum(sums) / self.rows.total).tolist()
-
     def report(self, title: str, solution: Solution, fourier: Any = None) -> Report:
         rows, names, sources = self.rows, self.schema.names, self.schema.sources
-        ends = [(part.min(), part.max()) for (part,) in walk(solution.weights)]
-        low, high = np.concatenate([rank for rank in rows.comm.gather(ends) if rank]).T
+        shards = rows.comm.each(_extremes, solution, rows.sample_weight)
+        low, high, at_min, at_max = np.transpose([block for shard in shards for block in shard])
         first_level = np.diff(sources, prepend=-1) > 0
         categorical = np.bincount(sources)[sources] > 1
         moments = rows.weighted(solution.weights).moments(self.rough)
         mean, factor, after = standardise(moments, names)
         self._after = mean, factor
-        at_min, at_max = self._shares_at_bounds(solution)
         return Report(
             n_rows=rows.count,
             ess=solution.ess,
@@ -126,10 +117,21 @@ class ColumnStats:
             constant=[names[j] for j in np.flatnonzero(~self.varies)],
             mean_before=self.means,
             mean_after=self.rough.shift + mean / self.rough.scale,
-            share_at_min=at_min,
-            share_at_max=at_max,
+            share_at_min=float(at_min.sum() / rows.total),
+            share_at_max=float(at_max.sum() / rows.total),
             _title=title,
             _fourier=fourier,
             _targeted=self._targeted,
             _basis=np.flatnonzero(self.varies & ~(first_level & categorical)),
         )
+
+
+def _extremes(solution: Solution, sample_weight: Any) -> list[list[float]]:
+    """For each block: its least and greatest weight, and the mass that is held at each bound."""
+    function, found = solution.function, []
+    low, high = function.finish(np.array([function.low, min(function.high, 1e300)]))
+    for weights, base in walk(solution.weights, sample_weight):
+        held = weights <= low * (1 + 1e-6), weights >= high * (1 - 1e-6)
+        masses = [np.count_nonzero(at) if base is None else base @ at for at in held]
+        found.append([weights.min(), weights.max(), *(masses if low < high else [0, 0])])
+    return found

@@ -6,7 +6,8 @@ from sklearn.cluster import KMeans
 from stablefit._backend import _native
 from stablefit._data.comm import ALONE
 from stablefit._data.disk import walk
-from stablefit._data.features import standardise
+from stablefit._data.features import FeatureMap, standardise
+from stablefit._data.rows import Rows
 from stablefit._data.table import Table, read_table
 from stablefit._data.vectors import MAX_ENVIRONMENTS, is_tables
 from stablefit._solvers.ess_search import Limits
@@ -155,16 +156,19 @@ missing
             raise ValueError(
                 f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight."
             )
-        sums = np.zeros((len(labels), rows.X.shape[1] + 1, rows.X.shape[1] + 1))
-        for X, sample_weight, codes in walk(
-            rows.X, rows.sample_weight, doses(table.target, rows, labels), step=rows.step
-        ):
-            for total, at in zip(sums, members(codes.astype(np.intp)), strict=False):
-                if len(at):
-                    total += _native.weighted_moments(
-                        X[at], None if sample_weight is None else sample_weight[at], stats.rough
-                    )
-        return [total / total[0, 0] for total in rows.comm.sum(sums)]
+        codes = doses(table.target, rows, labels)
+        sums = rows.comm.total(_moments_by_code, rows, codes, len(labels), stats.rough)
+        return [total / total[0, 0] for total in sums]
+
+
+def _moments_by_code(rows: Rows, codes: Array, count: int, features: FeatureMap) -> Array:
+    sums = np.zeros((count, rows.X.shape[1] + 1, rows.X.shape[1] + 1))
+    for X, weights, own in walk(rows.X, rows.sample_weight, codes, step=rows.step):
+        for total, at in zip(sums, members(own.astype(np.intp)), strict=False):
+            if len(at):
+                mass = None if weights is None else weights[at]
+                total += _native.weighted_moments(X[at], mass, features)
+    return sums
 
 
 def _cluster(instability: Array, n_clusters: int) -> Array:

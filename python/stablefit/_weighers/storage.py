@@ -12,6 +12,7 @@ from stablefit._data.schema import MAX_COLUMNS, Category, Reading, Schema
 from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
 from stablefit._utils.types import Estimator
+from stablefit._utils.urls import open_binary
 from stablefit._weighers import archive
 from stablefit._weighers.balance import Balance
 from stablefit._weighers.report import Report
@@ -58,7 +59,7 @@ def load(path: archive.Path) -> Any:
 
     Parameters
     ----------
-    path : str or Path
+    path : str, Path or URL
 
     Returns
     -------
@@ -71,7 +72,7 @@ def load(path: archive.Path) -> Any:
     >>> sf.load("weigher.sf").weigh(X[:3]).round(1)
     array([2.8, 2.7, 2. ])
     """
-    with open(path, "rb") as file:
+    with open_binary(path) as file:
         try:
             members = zipfile.ZipFile(file)
             header = archive.read_header(members)

@@ -17,17 +17,18 @@ from stablefit._utils.validation import as_vector, check_finite, label_codes
 
 def distinct(column: Any, rows: Rows, most: int, name: str) -> Array:
     """The sorted values of the rows that have weight: all of them, or else more than `most`."""
-    found: list[Array] = []
-    with rows.comm.together():
+
+    def own() -> list[Array]:
+        found: list[Array] = []
         for part, sample_weight in walk(column, rows.sample_weight):
             levels, codes = label_codes(part, name)
-            found = [
-                np.unique(np.concatenate([*found, levels[np.bincount(codes, sample_weight) > 0]]))
-            ]
+            present = levels[np.bincount(codes, sample_weight) > 0]
+            found = [np.unique(np.concatenate([*found, present]))[: most + 1]]
             if len(found[0]) > most:
-                found = [found[0][: most + 1]]
                 break
-    return np.unique(np.concatenate([part for rank in rows.comm.gather(found) for part in rank]))
+        return found
+
+    return np.unique(np.concatenate([part for shard in rows.comm.each(own) for part in shard]))
 
 
 def declared_order(y: Any) -> list[Any]:
@@ -73,9 +74,11 @@ def doses(column: Any, rows: Rows, classes: Array | None) -> Array:
             )
         return positions.clip(0)
 
-    with rows.comm.together():
+    def own() -> Array:
         blocks = enumerate(walk(column, rows.sample_weight, step=rows.step))
         return rows.join(convert(i * rows.step, *block) for i, block in blocks)
+
+    return rows.comm.per_row(own)
 
 
 def with_treatment(rows: Rows, dose: Array, classes: Array | None) -> Rows:

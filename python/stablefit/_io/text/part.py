@@ -3,14 +3,12 @@
 import codecs
 import csv
 import io
-import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from stablefit._data.disk import explaining_scratch
 from stablefit._io.batches import BatchFile
+from stablefit._io.folders import File
 from stablefit._io.options import Options
 from stablefit._io.text import furniture
 from stablefit._io.text.dialect import sniff
@@ -39,8 +38,9 @@ _MOST_NOTES = 30
 class TextPart:
     first_row = 0
 
-    def __init__(self, path: Path, gzip: bool, options: Options, store: BatchFile) -> None:
-        self.label, self._gzip, self._options, self._store = str(path), gzip, options, store
+    def __init__(self, file: File, options: Options, store: BatchFile) -> None:
+        self.label, self._open, self._options = file.label, file.unpacked, options
+        self._store = store
         self._keys: list[tuple[tuple[int, int], int]] | None = None  # each with its rows to keep
         self.n_notes = self._n_inside = 0  # lines skipped under the table, and inside it
         with self._open() as stream:
@@ -49,7 +49,7 @@ class TextPart:
         text = head.decode(self._encoding, "replace").removeprefix("\ufeff")
         if "\0" in text:
             raise ValueError(
-                f"{path} is not CSV, TSV, Parquet or .npy. If it is text, give its "
+                f"{self.label} is not CSV, TSV, Parquet, Arrow or .npy. If it is text, give its "
                 f"{option('encoding')}."
             )
         if len(head) == _HEAD_BYTES:
@@ -78,10 +78,6 @@ class TextPart:
         if self._keys is None:
             self._keys = self._parse()
         return (self._store.get(key)[:rows].select(columns) for key, rows in self._keys)
-
-    def _open(self) -> Arrow:
-        file = pa.OSFile(os.fsencode(self.label))
-        return pa.input_stream(file, compression="gzip" if self._gzip else None)
 
     def _detect_encoding(self, head: bytes) -> str:
         require("chardet", "io", f"Reading text with no {option('encoding')}")
