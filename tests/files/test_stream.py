@@ -42,6 +42,19 @@ def test_parquet_matches_memory(tmp_path, features):
     assert_close(weigher.weigh(frame), expected, 1e-7)
 
 
+@pytest.mark.parametrize("width", [3, 40])  # on disk by column, and by row
+def test_blocks_written_beside_the_reader(tmp_path, monkeypatch, width):
+    monkeypatch.setattr("stablefit._data.disk._WORTH_A_THREAD", 0)
+    frame = pd.DataFrame(correlated(5000, width)).add_prefix("x")
+    frame.loc[::7, "x1"] = frame.loc[4500:, "x2"] = None
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=500)
+    weigher = sf.Decorrelator(missing="drop", **TIGHT)
+    assert_close(weigher.fit(tmp_path / "t.parquet").weights_, weigher.fit(frame).weights_, 1e-7)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "wb", 0))  # noqa: SIM115
+    with pytest.raises(OSError, match="Set TMPDIR"):
+        weigher.fit(tmp_path / "t.parquet")
+
+
 @pytest.mark.parametrize("convert", [lambda f: f, pl.from_pandas, pa.RecordBatch.from_pandas])
 def test_batches_are_read_once(convert):
     frame = table(900)

@@ -71,6 +71,15 @@ def test_a_rehearsal_on_a_sample_leaves_few_passes(dtype):
     assert np.std(fitted.weights_ - sf.Decorrelator(min_ess=0.7, tol=1e-7).fit(X).weights_) < 1e-3
 
 
+def test_on_very_many_rows_the_samples_hessian_saves_passes(monkeypatch):
+    X = correlated(1_700_000, 6, np.float32)
+    fitted = sf.Decorrelator(min_ess=0.5).fit(X)
+    monkeypatch.setattr("stablefit._solvers.ess_search._hessian_pays", lambda dual: False)
+    plain = sf.Decorrelator(min_ess=0.5).fit(X)
+    assert fitted.n_iter_ < plain.n_iter_
+    assert np.std(fitted.weights_ - plain.weights_) < 1e-3
+
+
 def test_rank_features_follow_the_mid_ranks():
     rng = np.random.default_rng(0)
     heavy = rng.standard_cauchy(5000)

@@ -37,6 +37,7 @@ class Batches(Protocol):
     named: bool  # or else the names are x0, x1 and so on
     matrix: Array | None  # all the rows, if they are one array of floats
     on_disk: bool  # whether they may be too many for memory
+    most_rows: int | None  # if files say how many they hold
     parsed: bool  # whether some are text
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]: ...
@@ -46,6 +47,7 @@ class InMemory:
     """An array, a data frame or an Arrow table."""
 
     parsed = False
+    most_rows: int | None = None
 
     def __init__(
         self, X: TableLike, least_rows: int = 1, sparse: bool = False, first_row: int = 0

@@ -1,8 +1,10 @@
 """Arrays larger than memory: files with no name, and memory maps that give their pages back."""
 
+import math
 import mmap
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
@@ -12,6 +14,8 @@ from stablefit._backend import _native
 from stablefit._utils.types import Array
 
 SMALL_BYTES = 1 << 26  # an array up to this size may as well stay in memory
+_WORTH_A_THREAD = 1 << 21  # bytes
+_MOST_STREAMS = 32  # columns that are read from disk side by side
 
 
 class Lazy:
@@ -54,35 +58,73 @@ def explaining_scratch() -> Iterator[None]:
 class Spool:
     """Blocks of rows that add up to one array, in memory or in a temporary file with no name.
 
-    The first block sets the type.
+    The first block sets the type. A large block is written while the caller makes the next, so it
+    must not change afterwards. Given `most_rows`, a narrow matrix lies on disk column by column,
+    as Parquet decodes it and the kernels pack it.
     """
 
-    def __init__(self, on_disk: bool, *row_shape: int) -> None:
+    def __init__(self, on_disk: bool, *row_shape: int, most_rows: int | None = None) -> None:
         self._row_shape, self._count, self._dtype = row_shape, 0, np.dtype(np.float64)
+        self._height = most_rows if on_disk and sum(row_shape) <= _MOST_STREAMS else None
         self._blocks: list[Array] = []
+        self._writer = ThreadPoolExecutor(1)  # its thread starts on demand, and ends with it
+        self._pending: Future[None] | None = None
         with explaining_scratch():
-            self._file = tempfile.TemporaryFile() if on_disk else None  # noqa: SIM115
+            self._file: Any = tempfile.TemporaryFile() if on_disk else None  # noqa: SIM115
 
     def __len__(self) -> int:
         return self._count
 
     def append(self, block: Array) -> None:
-        if not self._count:
-            self._dtype = block.dtype
-        self._count += len(block)
+        start = self._reserve(len(block), block.dtype)
         if self._file is None:
             return self._blocks.append(block)
         if block.size and not block.flags.c_contiguous and block.ndim == 2:
             block = _native.features(block, None)  # a fast transposition
-        with explaining_scratch():
-            self._file.write(np.ascontiguousarray(block, self._dtype).data)
-            self._file.flush()
+        self._write({start * math.prod(self._row_shape): block})
+
+    def append_columns(self, columns: list[Array], dtype: type) -> None:
+        if self._height is None:
+            return self.append(np.array(columns, dtype).T)
+        start = self._reserve(len(columns[0]), np.dtype(dtype))
+        if self._count > self._height:
+            raise ValueError("The input changed while it was being read.")
+        self._write({j * self._height + start: column for j, column in enumerate(columns)})
+
+    def _reserve(self, n_rows: int, dtype: np.dtype[Any]) -> int:
+        self._dtype = self._dtype if self._count else dtype
+        self._count += n_rows
+        return self._count - n_rows
+
+    def _write(self, pieces: dict[int, Array]) -> None:
+        """Each at its position, counted in values."""
+        file, dtype = self._file, self._dtype
+
+        def write() -> None:
+            with explaining_scratch():
+                for position, piece in pieces.items():
+                    file.seek(position * dtype.itemsize)
+                    file.write(np.ascontiguousarray(piece, dtype).data)
+                file.flush()
+
+        self._wait()
+        if sum(piece.nbytes for piece in pieces.values()) < _WORTH_A_THREAD:
+            return write()
+        self._pending = self._writer.submit(write)
+
+    def _wait(self) -> None:
+        if self._pending is not None:
+            self._pending.result()
 
     def finish(self) -> Array:
         shape = (self._count, *self._row_shape)
         with self._file or nullcontext():
+            self._wait()
             if 0 in shape:
                 return np.empty(shape, self._dtype)
+            if self._height is not None:
+                whole = np.memmap(self._file, self._dtype, "r+", shape=(shape[1], self._height))
+                return np.asarray(whole).T[: self._count]
             if self._file is not None:
                 return np.asarray(np.memmap(self._file, self._dtype, "r+", shape=shape))
         return self._blocks[0] if len(self._blocks) == 1 else np.concatenate(self._blocks)

@@ -76,7 +76,8 @@ def encode(
         return Encoded(source.matrix, {}, {})
     coder = _Coder(labelled, missing, na_values, weight)
     spools = {name: Spool(source.on_disk) for name in extras}
-    values, kept = Spool(source.on_disk, len(features)), Spool(source.on_disk)
+    values = Spool(source.on_disk, len(features), most_rows=source.most_rows)
+    kept = Spool(source.on_disk)
     dropped = False
     for batch in source.batches([*features, *extras]):
         keep = np.ones(batch.n_rows, bool)
@@ -86,10 +87,9 @@ def encode(
         others = [coder.read(batch, name, keep, fillable=False) for name in extras]
         types = {c.dtype for n, c in zip(features, columns, strict=True) if n not in coder.codes}
         single = np.result_type(FLAG, *types) == np.float32
-        block = np.array(columns, np.float32 if single else np.float64).T
         rows = slice(None) if keep.all() else keep
         dropped |= rows is keep
-        values.append(block[rows])
+        values.append_columns([c[rows] for c in columns], np.float32 if single else np.float64)
         for spool, column in zip(spools.values(), others, strict=True):
             spool.append(column[rows].astype(np.float64))
         kept.append(keep)

@@ -102,7 +102,7 @@ class Output:
                 else values.labels(column, reader.missing_words).cast(field.type)
                 for column, field in zip(batch.columns, schema, strict=False)
             ]
-            part = weights[rows] * (1 if old is None else old[rows])
+            part = weights[rows] if old is None else weights[rows] * old[rows]
             yield pa.record_batch([*columns, part], schema=schema)
             release(weights, old)
         if start != len(weights):

@@ -43,7 +43,11 @@ class ParquetPart:
         with self._open() as opened:
             self.schemas, metadata = [opened.schema_arrow], opened.metadata
         self._groups = share(range(metadata.num_row_groups), index, count)
-        self.first_row = sum(metadata.row_group(i).num_rows for i in range(self._groups.start))
+        sizes = [metadata.row_group(i).num_rows for i in range(self._groups.stop)]
+        self.first_row, self.n_rows = (
+            sum(sizes[: self._groups.start]),
+            sum(sizes[self._groups.start :]),
+        )
 
     def batches(self, columns: list[str]) -> Iterator[Arrow]:
         with self._open() as file:

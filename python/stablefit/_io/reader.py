@@ -51,6 +51,8 @@ class Reader:
         self._kinds: dict[str, Guess] = {}
         self._profiles: dict[str, Profile] = {}
         self._known_levels: dict[str, list[str]] = {}
+        counts = [getattr(part, "n_rows", None) for part in source.parts]
+        self.most_rows = None if None in counts else sum(filter(None, counts))
         self.matrix = None
         if len(source.parts) == 1 and isinstance(part := source.parts[0], ArrayPart):
             usable = part.array.dtype in ("f4", "f8") and part.array.flags.aligned

@@ -30,7 +30,8 @@ class Summary(Displayed):
         notes = {label: note for rank in comm.gather(own) for label, note in rank.items()}
         sums = np.zeros(4)
         for (part,) in walk(weights):
-            sums += [len(part), (part == 0).sum(), part.sum(), (part * part).sum()]
+            squares = np.einsum("i,i", part, part)
+            sums += np.r_[len(part), np.count_nonzero(part == 0), part.sum(), squares]
         count, zero, total, squares = comm.sum(sums).tolist()
         stride = 1 + int(count) // 200_000
         sample = np.concatenate([[], *(np.array(part[::stride]) for (part,) in walk(weights))])

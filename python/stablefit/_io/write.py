@@ -125,7 +125,7 @@ def write_npy(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
     length = 0
     file.write(header(0))
     for batch in batches:
-        file.write(batch.columns[-1].to_numpy().astype("<f8").data)
+        file.write(batch.columns[-1].to_numpy().astype("<f8", copy=False).data)
         length += len(batch)
     file.seek(0)
     file.write(header(length))

@@ -150,6 +150,13 @@ def _rehearses(dual: Dual, sample: Rows) -> bool:
     return large and _sample_suffices(dual)
 
 
+def _hessian_pays(dual: Dual) -> bool:
+    """The sample's true Hessian halves the passes that are left. Whether that repays it."""
+    terms = len(dual.terms.means)
+    many_rows = dual.rows.count >= SAMPLE_ROWS * (32 + terms / 2)
+    return dual.terms.linear or (many_rows and terms <= _MOST_EXACT_TERMS)
+
+
 def _first_ridge(dual: Dual) -> float:
     return max(1, dot(dual.terms.means, dual.terms.means))
 
@@ -179,8 +186,7 @@ def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: 
         rough = limits if dual.terms.linear else replace(limits, tol=1e-3)
         rehearsal = _Search(solver, rough, on_pass)
         rehearsal.run()
-        # For means alone the sample's true Hessian is cheap, and beats what L-BFGS has learnt.
-        known = partial(curvature.Exact(first), solver.x) if dual.terms.linear else None
+        known = partial(curvature.Exact(first), solver.x) if _hessian_pays(dual) else None
         solver.switch(dual.evaluate, known)
         search.slope, search.passes = rehearsal.slope, 1
     if dual.usual is not None and len(dual.terms.means) <= _MOST_EXACT_TERMS:
