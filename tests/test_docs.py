@@ -16,7 +16,7 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "spark.md"])  # see tests/spark
 def test_examples_run_and_print_a_result(page, capsys, monkeypatch, tmp_path):
     code = "\n".join(PAGES[page])
     if "import torch" in code:

@@ -199,6 +199,14 @@ def test_wrong_calls(spark, small):
         sf.spark.weigh(sf.Decorrelator(), small)
 
 
+def test_the_manuals_example(spark, tmp_path, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "spark.md").read_text(encoding="utf-8")
+    code = page.split("```python")[1].split("```")[0]
+    exec(code.replace('"weighted"', repr(str(tmp_path / "out"))), {})
+    assert "10,000 rows" in capsys.readouterr().out
+    assert weights(spark.read.parquet(str(tmp_path / "out"))).mean() == pytest.approx(1)
+
+
 CLUSTER = """
 import os, numpy as np, stablefit as sf
 from pyspark.sql import SparkSession
