@@ -1,6 +1,7 @@
 """Every format, folder and lazy table gives the weights of the same table in memory."""
 
 import json
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -81,7 +82,7 @@ def test_a_folder_of_arrays_gains_its_partition_column(tmp_path):
 
 
 def test_json_lines_whose_keys_and_types_come_late(tmp_path, monkeypatch):
-    monkeypatch.setattr("stablefit._io.lake._JSON_BYTES", 2000)
+    monkeypatch.setattr("stablefit._io.json_lines._BLOCK_BYTES", 2000)
     frame = TABLE.to_pandas()
     frame.loc[:99, "a"], frame.loc[:149, ["b", "region"]] = frame["a"][:100].round(), None
     rows = [row.dropna().to_dict() for _, row in frame.iterrows()]
@@ -92,12 +93,72 @@ def test_json_lines_whose_keys_and_types_come_late(tmp_path, monkeypatch):
     assert_close(ours, expected, 1e-7)
 
 
+def test_json_passes_through_as_it_was_written(tmp_path):
+    days = np.arange(len(TABLE)) % 9 + 1
+    extra = {
+        "key": pa.array([2**63 + i for i in range(len(TABLE))], pa.uint64()),
+        "seen": [f"2020-01-0{day}T10:00:00+02:00" for day in days],
+        "sent": [f"2020-01-0{day}T10:00:00.000Z" for day in days],
+    }
+    write_json(pa.table(TABLE.to_pydict() | extra), str(tmp_path / "t.jsonl"))
+    stream = sf.Stream(tmp_path / "t.jsonl")
+    with stream.writing(tmp_path / "o.parquet") as write:
+        write(weights_of(stream))
+    written = pq.read_table(tmp_path / "o.parquet")
+    assert written.select(list(extra)).equals(pa.table(extra))
+    assert_close(written["weight"].to_numpy(), EXPECTED, 1e-7)
+
+
+def test_json_files_that_lack_a_key(tmp_path):
+    write_json(TABLE[:100].drop_columns("b"), str(tmp_path / "0.json"))
+    write_json(TABLE[100:], str(tmp_path / "1.json"))
+    expected = weights_of(TABLE[100:])
+    assert_close(weights_of(tmp_path, missing="drop"), np.r_[np.zeros(100), expected], 1e-7)
+
+
+@pytest.mark.parametrize("output", ["o.csv", "o.parquet"])
+def test_what_polars_and_spark_write_passes_through(tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    frame = pl.from_arrow(TABLE).with_columns(
+        pl.col("region").cast(pl.Categorical), note=pl.lit("x")
+    )
+    frame.write_ipc("t.arrow")
+    last = pa.repeat(datetime(9999, 12, 31), len(TABLE))
+    pq.write_table(
+        TABLE.append_column("until", last), "t.parquet", flavor="spark", store_schema=False
+    )
+    for source, name, value in [("t.arrow", "region", "EU"), ("t.parquet", "until", "9999-12-31")]:
+        assert main(["reweight", source, "-o", output, "-q"]) == 0
+        written = (csv.read_csv if output == "o.csv" else pq.read_table)(output)
+        assert str(written[name][0]).startswith(value)
+
+
+def test_a_column_that_parquet_cannot_hold(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"a": 1.5, "meta": {}}\n' * 5)
+    with pytest.raises(ValueError, match="'meta' cannot go in Parquet"):
+        sf.Stream(tmp_path / "t.jsonl").writing(tmp_path / "o.parquet")
+
+
+def test_numbers_that_were_saved_as_strings(tmp_path):
+    table = regional(60)
+    table = table.set_column(0, "a", [np.r_[3, table["a"][1:]]])
+    write_json(table.set_column(0, "a", table["a"].cast("string")), str(tmp_path / "t.jsonl"))
+    assert_close(weights_of(tmp_path / "t.jsonl"), weights_of(table), 1e-7)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("t.json", b'[{"a": 1}, {"a": 2}]', "t.json must have one JSON object on each line"),
-        ("t.jsonl", b'{"a": 1}\n{"a": "x"}', r"Column\(/a\) changed from number to string"),
+        (
+            "t.jsonl",
+            b'{"a": 1}\n{"a": "x"}',
+            r"Line 2 .*Column\(/a\) changed from number to string",
+        ),
+        ("t.jsonl", b'{"a": 1}\n\n{"a": 2,}\n{"a": 3}', "Line 3 is"),
         ("t.jsonl", b"\n", "no rows"),
+        ("t.json", b'{"a": {"0": 1, "1": 2}}', "lines=True"),
+        ("t.csv", b'a,b\n1,"12\\" pipe"\n2,x\n', "as Spark writes it"),
         ("t.arrow", b"ARROW1\0\0abc", "Cannot read .*t.arrow"),
         ("t.orc", b"ORC", "Cannot read .*t.orc"),
         ("t.csv.zst", b"\x28\xb5\x2f\xfdabcdefgh", "Cannot read .*t.csv.zst"),

@@ -3,7 +3,11 @@
 import io
 import json
 import uuid
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
+import boto3
 import duckdb
 import fsspec
 import numpy as np
@@ -90,6 +94,30 @@ def test_the_command_reads_and_writes_urls(root, capsys):
         assert main(["reweight", *arguments.split()]) == 1
         assert message in capsys.readouterr().err
     assert read(f"{root}/o.npy") == before
+
+
+def test_files_that_another_client_adds_are_seen(server):
+    client = boto3.client("s3")
+    client.create_bucket(Bucket="growing")
+    for count in (1, 2):
+        client.put_object(Bucket="growing", Key=f"t/{count}.csv", Body=b"a,b\n1.5,2\n2.5,0\n4,5\n")
+        assert len(weights_of("s3://growing/t", min_ess=1)) == 3 * count
+
+
+def test_a_plain_web_server(tmp_path):
+    TABLE.to_pandas().to_json(
+        tmp_path / "t.jsonl", orient="records", lines=True, double_precision=15
+    )
+    sf.Decorrelator(tol=1e-9).fit(TABLE).save(tmp_path / "w.sf")
+    pq.write_table(regional(300_000), tmp_path / "t.parquet")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        Thread(target=web.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{web.server_port}"
+        assert_close(sf.load(f"{url}/w.sf").weigh(f"{url}/t.jsonl?signed=1"), EXPECTED, 1e-7)
+        with pytest.raises((OSError, ValueError), match=r"t\.parquet: its server sends no ranges"):
+            weights_of(f"{url}/t.parquet")
+        web.shutdown()
 
 
 def test_a_bucket_that_does_not_exist(server):

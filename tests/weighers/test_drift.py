@@ -58,6 +58,25 @@ def test_rows_that_changed_are_named(change, message):
         WEIGHER.drift(rows(3000, 1, **change))
 
 
+@pytest.mark.parametrize(
+    ("missing", "value", "message"),
+    [
+        ("drop", np.nan, "500 of 500 rows have gaps"),
+        ("fill", np.nan, "only gaps .* in 'a'"),
+        ("error", 0.0, "mean weight is"),
+    ],
+)
+def test_a_column_that_died(missing, value, message):
+    weigher = sf.Decorrelator(missing=missing).fit(rows(5000, 0, link=2))
+    with pytest.warns(UserWarning, match=message):
+        weigher.drift(rows(500, 1, link=2).assign(a=value))
+
+
+def test_a_rare_level_may_be_absent():
+    weigher = sf.Decorrelator().fit(rows(5000, 0).assign(site=["rare"] * 20 + ["usual"] * 4980))
+    assert weigher.drift(rows(200, 1).assign(site="usual")).problems == []
+
+
 @pytest.mark.parametrize("estimand", ["ate", "att"])
 def test_a_balancer(estimand):
     X, new = rows(5000, 0), rows(5000, 1)
@@ -66,6 +85,8 @@ def test_a_balancer(estimand):
     assert list(balancer.drift(new, treated(new, 1)).shifts) == list("abc")
     with pytest.warns(UserWarning, match="leave 'treatment' and 'a' correlated"):
         balancer.drift(new, treated(new, 1, slope=-1))
+    with pytest.warns(UserWarning, match="one value, .* in 'treatment'"):
+        balancer.drift(new, np.ones(5000, int))
 
 
 def test_a_target_and_the_sample_size():

@@ -129,6 +129,8 @@ def _matrix(X: TableLike, least_rows: int) -> Array | OnDevice:
         raise ValueError("Only a weigher reads files and streams. Load X as an array or a frame.")
     if hasattr(X, "collect") or lazy_kind(X):
         raise ValueError("X is a lazy frame, which only a weigher reads; collect it first.")
+    if not (hasattr(X, "__len__") or hasattr(X, "__array__")):
+        raise ValueError(f"X is a {type(X).__name__}, not an array, a frame or an Arrow stream.")
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(X.mask, np.nan, X.data)
     if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:

@@ -1,5 +1,6 @@
 """Tables to learn from and new rows, for every weigher and estimator."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -83,20 +84,26 @@ def learn_table(
     _check_same_columns(comm.gather(source.names))
     weights = relative_weights(sample_weight, len(encoded.values), comm)
     schema = encoder.learn_schema(encoded, source.names, weights, missing, comm)
-    for name, category in zip(schema.columns, schema.categories, strict=True):
-        count = len(category.levels) if category else 0
-        unique = comm.size == 1 and count > max(20, source.n_rows / 2)
-        if unique or (count > _MANY_LEVELS and str(source.frame.schema.get(name)) == "String"):
-            warn(
-                f"Column {name!r} has {count:,} different labels, and each becomes a column. "
-                "If it holds identifiers, dates or numbers, drop it or convert it."
-            )
+    kinds = source.frame.schema.items() if source.named else ()
+    strings = [str(name) for name, kind in kinds if kind == nw.String]
+    warn_of_many_levels(schema, source.n_rows if comm.size == 1 else math.inf, strings)
     named = source.named and all(isinstance(name, str) for name in source.frame.columns)
     note_columns(estimator, schema, named)
     X = encoder.matrix(encoded, source.names, schema, on_disk=source.on_disk)
     if not hasattr(estimator, "weigh"):  # only weighers work in blocks
         X = _whole(estimator, X)
     return Table(Rows(X, weights, comm), schema, y, encoded.kept)
+
+
+def warn_of_many_levels(schema: Schema, n_rows: float, strings: Sequence[str]) -> None:
+    """`strings` are the columns that nobody has declared to be categories."""
+    for name, category in zip(schema.columns, schema.categories, strict=True):
+        count = len(category.levels) if category else 0
+        if count > max(20, n_rows / 2) or (count > _MANY_LEVELS and name in strings):
+            warn(
+                f"Column {name!r} has {count:,} different labels, and each becomes a column. "
+                "If it holds identifiers, dates or numbers, drop it or convert it."
+            )
 
 
 def _takes_packed(estimator: Estimator) -> bool:

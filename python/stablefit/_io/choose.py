@@ -32,7 +32,7 @@ def kind_of(kind: Arrow) -> str:
         return "dates"
     if holds_numbers(kind):
         return "whole" if pa.types.is_integer(kind) else "number"
-    return "category" if holds_labels(kind) else f"type {kind}"
+    return "category" if holds_labels(kind) else f"type {str(kind).partition('<')[0]}"
 
 
 @dataclass
@@ -55,9 +55,10 @@ class Tally:
 
     @property
     def numbers_as_text(self) -> bool:
-        """Whether the labels are too many for a category, and all of them decimal fractions."""
-        many = self.kind == "category" and self.auto and not self.needs_rows
-        return many and all(re.fullmatch(r"-?\d*\.\d+([eE][-+]?\d+)?", v) for v in self.levels)
+        """Whether the labels are too many for a category, and are numbers, some with fractions."""
+        many = self.kind == "category" and self.auto and self.objection("") is not None
+        numbers = many and all(re.fullmatch(r"-?\d*\.?\d+([eE][-+]?\d+)?", v) for v in self.levels)
+        return numbers and any("." in level for level in self.levels)
 
     def add(self, column: Arrow) -> None:
         column = decoded(column)

@@ -1,21 +1,18 @@
-"""Parts that other libraries read: Arrow datasets, Delta tables, JSON lines and lazy frames."""
+"""Parts that other libraries read: Arrow datasets, Delta tables and lazy frames."""
 
-import io
 import os
+import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import dataset, fs, json
+from pyarrow import dataset, fs
 
 from stablefit._io.batches import BatchFile, batch_rows
-from stablefit._io.folders import File
+from stablefit._io.file import File
 from stablefit._io.parts import BatchesPart, Part, share
 from stablefit._utils.extras import require
 from stablefit._utils.types import Arrow
-
-_JSON_BYTES = 1 << 23
 
 
 class DatasetPart:
@@ -77,34 +74,15 @@ def delta_part(table: Any, store: BatchFile, index: int = 0, count: int = 1) -> 
         local = os.path.isdir(label) and fs.SubTreeFileSystem(
             os.path.abspath(label), fs.LocalFileSystem()
         )
+        times = dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")
         try:
-            found = table.to_pyarrow_dataset(filesystem=local or None)
+            found = table.to_pyarrow_dataset(filesystem=local or None, parquet_read_options=times)
         except DeltaProtocolError:  # deletion vectors or renamed columns, which only a scan reads
             return None if index else BatchesPart(batches_of(table.scan()), label, store, "Delta")
-    except DeltaError as error:
-        raise ValueError(f"Cannot read the Delta table {label}: {error}") from None
+    except (DeltaError, OSError) as error:
+        cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())  # it comes in colour
+        raise ValueError(f"Cannot read the Delta table {label}: {cause}") from None
     return DatasetPart(found, label, "Delta", index, count)
-
-
-def json_part(file: File, store: BatchFile) -> Part:
-    """One object on each line. A key that a line lacks is a gap."""
-
-    def tables() -> Iterator[Arrow]:
-        with file.unpacked() as stream:
-            lines, first = io.BufferedReader(stream), 1
-            for block in iter(partial(lines.readlines, _JSON_BYTES), []):
-                text = b"".join(block)
-                try:
-                    options = json.ReadOptions(block_size=len(text) + 1)
-                    yield json.read_json(pa.BufferReader(text), options)
-                except pa.ArrowInvalid as error:
-                    raise ValueError(
-                        f"{file.label} must have one JSON object on each line, and one type for "
-                        f"each key. Counting rows from 0 at line {first:,}: {error}"
-                    ) from None
-                first += len(block)
-
-    return BatchesPart(tables(), file.label, store, "JSON lines", ragged=True)
 
 
 def batches_of(lazy: Any) -> Iterator[Arrow]:

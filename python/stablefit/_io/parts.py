@@ -13,7 +13,7 @@ from scipy.io import loadmat
 from stablefit._data.columns import as_frame, unnamed
 from stablefit._data.disk import walk
 from stablefit._io.batches import BatchFile, batch_rows
-from stablefit._io.folders import File
+from stablefit._io.file import File
 from stablefit._io.options import MAX_INPUT_COLUMNS
 from stablefit._utils.types import Array, Arrow, TableLike
 from stablefit._utils.urls import open_binary
@@ -63,6 +63,7 @@ class ParquetPart:
                 buffer_size=1 << 18,
                 pre_buffer=self._file.store is not None,  # few large requests
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # Spark's; in nanoseconds, 9999 wraps around
             )
 
 
@@ -170,7 +171,7 @@ class BatchesPart:
         ragged: bool = False,
     ) -> None:
         self.label, self._store, self.note = label, store, note
-        self.named = False
+        self.named, self.ragged = False, ragged
         self.schemas: list[Arrow] = []
         self._keys: list[tuple[int, int]] = []
         for number, item in enumerate(items):
@@ -179,9 +180,6 @@ class BatchesPart:
             if table.schema not in self.schemas:
                 self.schemas.append(table.schema)
             self._keys += map(store.put, table.to_batches(batch_rows(table.num_columns)))
-        if ragged:
-            gaps = dict.fromkeys((n for schema in self.schemas for n in schema.names), pa.null())
-            self.schemas = [pa.schema(gaps | {f.name: f.type for f in s}) for s in self.schemas]
 
     def batches(self, columns: list[str]) -> Iterator[Arrow]:
         for batch in map(self._store.get, self._keys):

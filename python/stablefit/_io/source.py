@@ -16,7 +16,9 @@ from stablefit._data.columns import holds_labels, lazy_kind
 from stablefit._data.comm import Comm
 from stablefit._io import lake
 from stablefit._io.batches import BatchFile, Place
-from stablefit._io.folders import File, files
+from stablefit._io.file import File
+from stablefit._io.folders import files
+from stablefit._io.json_lines import JsonPart
 from stablefit._io.options import MAX_INPUT_COLUMNS, RANK, Options, as_paths
 from stablefit._io.parts import (
     ArrayPart,
@@ -51,14 +53,14 @@ class Source:
         own = [(part.named, getattr(part, "delimiter", None)) for part in self.parts]
         kinds = [entry for rank in comm.gather(own) for entry in rank]
         self.named, self.delimiters = any(k[0] for k in kinds), {k[1] for k in kinds}
-        schemas = [(part.label, schema) for part in self.parts for schema in part.schemas]
-        self.schema, disputed = _unify([entry for rank in comm.gather(schemas) for entry in rank])
+        schemas = [(p.label, s, getattr(p, "ragged", False)) for p in self.parts for s in p.schemas]
+        self.schema, disputed = _unify(_padded([e for rank in comm.gather(schemas) for e in rank]))
         self.names: list[str] = self.schema.names
         # The columns whose types are still to be found.
-        typed = comm.gather(
-            {name for part in self.parts for name in getattr(part, "constants", ())}
-        )
-        self.untyped = set(self.names).difference(*typed) if self.delimiters - {None} else disputed
+        # The columns whose types are still to be found.
+        self.untyped = disputed | self._named_by_parts("dates")
+        if self.delimiters - {None}:
+            self.untyped = set(self.names) - self._named_by_parts("constants")
         self.indices: list[str] = []
         self.categories: list[str] = []
         self._read_pandas_notes()
@@ -76,6 +78,10 @@ class Source:
                         yield batch if same else batch.cast(wanted), place
                         row += len(batch)
                         bar.update(len(batch))
+
+    def _named_by_parts(self, attribute: str) -> set[str]:
+        own = {name for part in self.parts for name in getattr(part, attribute, ())}
+        return own.union(*self.comm.gather(own))
 
     def _read_pandas_notes(self) -> None:
         """They are not needed, so broken ones are left out of what is written too."""
@@ -140,7 +146,7 @@ class Source:
         if kind in ("arrow", "orc"):
             return lake.ArrowFilePart(file, kind)
         if kind in ("json", "jsonl"):
-            return lake.json_part(file, self._store)
+            return JsonPart(file, self._store)
         if file.start().startswith(b"PK\3\4"):
             raise ValueError(f"{file.label} is a workbook or a zip file. Save its table as CSV.")
         return TextPart(file, self._options, self._store)
@@ -158,6 +164,22 @@ def _naming(label: str) -> Iterator[None]:
         if str(error).startswith("Cannot read"):
             raise
         raise ValueError(f"Cannot read {label}: {error}") from None
+
+
+def _padded(schemas: list[tuple[str, Arrow, bool]]) -> list[tuple[str, Arrow]]:
+    """A ragged part has gaps in the columns that it lacks."""
+    gaps = dict.fromkeys((name for _, own, _ in schemas for name in own.names), pa.null())
+    return [
+        (label, pa.schema(gaps | dict(zip(own.names, own.types, strict=True))) if ragged else own)
+        for label, own, ragged in schemas
+    ]
+
+
+def _without_views(field: Arrow) -> Arrow:
+    """Polars writes categories of string views, which Arrow cannot decode."""
+    if pa.types.is_dictionary(kind := field.type) and kind.value_type == pa.string_view():
+        return field.with_type(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    return field
 
 
 def _unify(schemas: list[tuple[str, Arrow]]) -> tuple[Arrow, set[str]]:
@@ -185,4 +207,4 @@ def _unify(schemas: list[tuple[str, Arrow]]) -> tuple[Arrow, set[str]]:
             fields.append(pa.field(name, pa.string()))
             if not all(holds_labels(kind) or kind == pa.null() for kind in kinds):
                 disputed.add(name)
-    return pa.schema(fields, first.metadata), disputed
+    return pa.schema(map(_without_views, fields), first.metadata), disputed

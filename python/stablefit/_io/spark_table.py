@@ -15,7 +15,7 @@ from stablefit._data.encoder import Encoded
 from stablefit._data.rows import Rows
 from stablefit._data.schema import MAX_COLUMNS, Reading, Schema
 from stablefit._data.spark_comm import SparkComm
-from stablefit._data.table import Table, match_columns, only_column
+from stablefit._data.table import Table, match_columns, only_column, warn_of_many_levels
 from stablefit._utils.types import Array, Arrow, Estimator
 from stablefit._utils.validation import check_width
 
@@ -69,7 +69,9 @@ def learned(
         schema = encoder.learn_schema(block, features, weights, missing, comm)
         schema = replace(schema, reading=Reading({}, [], [], weight, parsed=False))
         X = comm.per_row(_matrix, block, schema)
-        yield Table(Rows(X, weights, comm), schema, comm.per_row(Encoded.target, block, y))
+        rows = Rows(X, weights, comm)
+        warn_of_many_levels(schema, rows.count, features)
+        yield Table(rows, schema, comm.per_row(Encoded.target, block, y))
 
 
 def _encoded(encode: Any, names: list[str], n_rows: int, batches: Any) -> Iterator[Encoded]:
@@ -109,7 +111,7 @@ def features_for(weigher: Estimator, frame: Any, spare: list[str]) -> list[str]:
     types = _no_rows(frame, features).schema.types
     for name, kind, category in zip(features, types, schema.categories, strict=True):
         if holds_labels(kind) and not category:
-            raise ValueError(f"Column {name!r} holds labels, but was numeric in training.")
+            raise ValueError(f"Column {name!r} holds labels, but was numeric in training. Cast it.")
     return features
 
 

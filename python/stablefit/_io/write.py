@@ -47,13 +47,20 @@ def writer_for(path: str, escape: bool) -> Writer:
 
 
 def check_writable(writer: Writer, schema: Arrow) -> None:
+    for field in schema if writer is write_parquet else ():
+        try:
+            parquet.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+        except pa.ArrowException as error:
+            raise ValueError(
+                f"Column {field.name!r} cannot go in Parquet: {error} Or write the weights only."
+            ) from None
     for field in schema if writer not in (write_parquet, write_npy) else ():
         if pa.types.is_nested(field.type) or str(field.type).startswith(
             ("binary", "large_binary", "fixed_size_binary", "extension")
         ):
             raise ValueError(
-                f"Column {field.name!r} has type {field.type}, which text cannot hold. Write "
-                "Parquet, or the weights only."
+                f"Column {field.name!r} has type {str(field.type)[:60]}, which text cannot hold. "
+                "Write Parquet, or the weights only."
             )
 
 

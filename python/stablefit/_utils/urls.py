@@ -1,5 +1,6 @@
 """Locations that are URLs, through fsspec."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def locate(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.url_to_fs(url)
+        store, path = fsspec.url_to_fs(url)
     except ImportError as error:
         raise ImportError(
             f"Opening {url} needs another package ({error}). For S3 and HTTP, install stablefit's "
@@ -33,6 +34,8 @@ def locate(url: str) -> tuple[Any, str]:
         ) from None
     except ValueError as error:
         raise ValueError(f"Cannot open {url}: {error}") from None
+    store.invalidate_cache()  # or it answers from listings that earlier calls made
+    return store, path
 
 
 @contextmanager
@@ -42,9 +45,14 @@ def explaining(url: str, verb: str = "read") -> Iterator[None]:
         yield
     except FileNotFoundError:
         missing = "it" if verb == "read" else "its bucket or folder"
-        raise FileNotFoundError(f"Cannot {verb} {url}: {missing} does not exist.") from None
-    except (ImportError, MemoryError, ValueError):
+        hint = " Patterns are not expanded, so give the folder." if "*" in url else ""
+        raise FileNotFoundError(f"Cannot {verb} {url}: {missing} does not exist.{hint}") from None
+    except (ImportError, MemoryError):
         raise
+    except ValueError as error:
+        if "range requests" not in str(error):
+            raise
+        raise OSError(f"Cannot read {url}: its server sends no ranges. Download it.") from None
     except Exception as error:
         raise OSError(f"Cannot {verb} {url}: {error or type(error).__name__}") from None
 
@@ -54,4 +62,4 @@ def open_binary(location: FilePath) -> BinaryIO:
         return open(location, "rb")
     store, path = locate(location)
     with explaining(location):
-        return store.open(path, "rb")
+        return io.BytesIO(store.cat_file(path))

@@ -16,6 +16,7 @@ from stablefit._weighers.report import Report
 _SLACK = 0.1  # of a correlation, or in deviations of a matched mean
 _FAR = 0.5  # deviations that a mean has moved
 _ESS_SHARE = 0.5  # of the fitted ESS
+_MEAN_WEIGHT = 0.25  # from 1
 _FEWEST_ROWS = 30  # that anything is judged on
 _SHOWN = 5
 
@@ -76,19 +77,24 @@ def measure(
     `moved` gives no weight to rows that keep theirs. `means` are the fitted ones of the columns
     that follow any treatment.
     """
+    given, problems = sum(rows.comm.gather(len(weights))), []
+    if given >= _FEWEST_ROWS and 2 * rows.count < given:
+        problems.append(f"{given - rows.count:,} of {given:,} rows have gaps, and a weight of 0.")
     if rows.total == 0:
-        return Drift(weights, 0.0, report.ess, 0.0, {}, None, None, [])
+        return Drift(weights, 0.0, report.ess, 0.0, {}, None, None, problems)
     lead, names, pairs = len(report.names) - len(means), report.names, report._targeted
     centre = np.pad(means, (lead, 0)) if report.mean_before is None else report.mean_before
     scale = 1 / np.where(report.deviations > 0, report.deviations, 1)
     scaler, weighted = AffineMap(centre, scale, np.zeros(len(names))), rows.weighted(learnt)
-    (shifts, before), (gaps, after) = (_described(part, scaler) for part in (rows, weighted))
+    (shifts, flat, before), (gaps, _, after) = (
+        _described(part, scaler) for part in (rows, weighted)
+    )
     mean, variance = moved.mean_and_variance(learnt) if moved.total else (1.0, 0.0)
-    ess, problems = mean**2 / ((mean**2 + variance) or 1), []
+    ess, unjudged = mean**2 / ((mean**2 + variance) or 1), problems.copy()
 
-    def beyond(sizes: Array, slack: float, part: Rows) -> Array:
+    def beyond(sizes: Array, slack: float, part: Rows, share: float = 1) -> Array:
         """The places of the sizes that noise does not explain, with the largest first."""
-        count = part.effective_count() if part.total else 1
+        count = share * part.effective_count() if part.total else 1
         noise = (2 + math.sqrt(2 * math.log(max(len(sizes), 1)))) / math.sqrt(count)
         return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > slack + noise)]
 
@@ -106,6 +112,13 @@ def measure(
             problems.append(
                 f"The weights miss the target in {some(off)}, by up to {gaps.max():.2f} deviations."
             )
+    # A column may rest on its usual value by chance, but not on a rare one or on its filled mean.
+    flat &= (report.deviations > 0) & ((rows.count * shifts**2 > 20) | (np.abs(shifts) < 1e-4))
+    if flat.any():
+        stuck = some([names[at] for at in np.flatnonzero(flat)])
+        problems.append(f"The rows have one value, or only gaps or unknown levels, in {stuck}.")
+    if moved.total and len(beyond(np.array([abs(mean - 1)]), _MEAN_WEIGHT, moved, report.ess)):
+        problems.append(f"The mean weight is {mean:.2f}, against 1 in the fitted rows.")
     shifts, names = shifts[lead:], names[lead:]
     if far := [names[at] for at in beyond(np.abs(shifts), _FAR, rows)]:
         largest = np.abs(shifts).max()
@@ -125,16 +138,16 @@ def measure(
         dict(zip(names, shifts.tolist(), strict=True)),
         sizes(before, after),
         sizes(report.correlation_before, report.correlation_after),
-        problems if rows.count >= _FEWEST_ROWS else [],
+        problems if rows.count >= _FEWEST_ROWS else unjudged,
     )
 
 
-def _described(rows: Rows, scaler: AffineMap) -> tuple[Array, Array]:
-    """Means and correlations. A column that is constant, or overflows, has no correlation."""
+def _described(rows: Rows, scaler: AffineMap) -> tuple[Array, Array, Array]:
+    """Means, which columns are constant or overflow, and the others' correlations."""
     with np.errstate(all="ignore"):
         moments = rows.moments(scaler)
         means, squares = moments[0, 1:], moments.diagonal()[1:]
         deviations = np.sqrt(squares - means**2)
-        deviations[~(deviations > 1e-3 * np.sqrt(squares))] = np.inf
+        deviations[~(deviations > 1e-3 * np.sqrt(squares + 1e-6))] = np.inf
         correlation = (moments[1:, 1:] - np.outer(means, means)) / np.outer(deviations, deviations)
-    return np.nan_to_num(means), np.nan_to_num(correlation).clip(-1, 1)
+    return np.nan_to_num(means), np.isinf(deviations), np.nan_to_num(correlation).clip(-1, 1)

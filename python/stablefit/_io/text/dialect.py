@@ -73,6 +73,12 @@ def _check_quotes(head: str, skip: int, splitter: Splitter, path: str) -> None:
     try:
         deque(reader, maxlen=0)
     except csv.Error as error:
+        if "expected after" in str(error) and '\\"' in head:
+            raise ValueError(
+                f"{path}: line {skip + reader.line_num:,} seems to have a backslash before a "
+                "quote, as Spark writes it. Write quotes doubled, with Spark's escape='\"', or say "
+                f"whether quotes enclose fields with {either('quoting')}."
+            ) from None
         if "expected after" in str(error):
             raise ValueError(
                 f"{path}: on line {skip + reader.line_num:,}, text follows a closing quote. Say "

@@ -17,7 +17,7 @@ from pyarrow import csv as arrow_csv
 
 from stablefit._data.disk import explaining_scratch
 from stablefit._io.batches import BatchFile
-from stablefit._io.folders import File
+from stablefit._io.file import File
 from stablefit._io.options import Options
 from stablefit._io.text import furniture
 from stablefit._io.text.dialect import sniff
