@@ -62,7 +62,7 @@ atexit.register(loaded)
 def test_type_checkers_see_every_lazy_name():
     stub = ast.parse(Path(sf.__file__).with_suffix(".pyi").read_text("utf-8"))
     homes = {node.names[0].asname: node.module for node in stub.body}
-    assert set(homes) == {*sf.__all__, "distributed", "plot", "torch"}
+    assert set(homes) == {*sf.__all__, "distributed", "plot", "spark", "torch"}
     for name in sf.__all__:
         assert getattr(import_module(homes[name]), name) is getattr(sf, name)
 
