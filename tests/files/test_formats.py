@@ -129,7 +129,7 @@ def test_what_polars_and_spark_write_passes_through(tmp_path, monkeypatch, outpu
     )
     for source, name, value in [("t.arrow", "region", "EU"), ("t.parquet", "until", "9999-12-31")]:
         assert main(["reweight", source, "-o", output, "-q"]) == 0
-        written = (csv.read_csv if output == "o.csv" else pq.read_table)(output)
+        written = pd.read_csv(output, dtype=str) if output == "o.csv" else pq.read_table(output)
         assert str(written[name][0]).startswith(value)
 
 

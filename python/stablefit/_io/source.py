@@ -176,10 +176,10 @@ def _padded(schemas: list[tuple[str, Arrow, bool]]) -> list[tuple[str, Arrow]]:
 
 
 def _without_views(field: Arrow) -> Arrow:
-    """Polars writes categories of string views, which Arrow cannot decode."""
+    """Polars writes string views, which many of Arrow's functions and writers do not take."""
     if pa.types.is_dictionary(kind := field.type) and kind.value_type == pa.string_view():
         return field.with_type(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
-    return field
+    return field.with_type(pa.large_string()) if kind == pa.string_view() else field
 
 
 def _unify(schemas: list[tuple[str, Arrow]]) -> tuple[Arrow, set[str]]:
