@@ -112,6 +112,7 @@ METHODS = {  # name: (function, the tasks that it applies to)
     '`"batch"`': (partial(train, weighting="batch"), ""),
     '`"global"`': (partial(train, weighting="global"), ""),
     '`"context"`': (partial(train, weighting="context"), "Images"),
+    '`"offsets"`': (partial(train, weighting="offsets"), "Images"),
     "RFF weights on the inputs": (partial(input_weights, features="rff"), "Table"),
     "Linear weights on the inputs": (partial(input_weights, features="linear"), "Table"),
     "Low-confidence baseline": (low_confidence, ""),
