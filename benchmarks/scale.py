@@ -75,11 +75,10 @@ def main(folder, sizes, repeats):
             runs = []
             for _ in range(repeats):
                 os.sync()
-                runs.append(
-                    [decoding(source), *command("reweight", source, "-q", "-o", folder / name)]
-                )
+                peer = min(decoding(source), decoding(source))  # the first may wait for the disk
+                runs.append([peer, *command("reweight", source, "-q", "-o", folder / name)])
                 (folder / name).unlink()
-            peer, seconds, megabytes = np.median(runs, axis=0)
+            (peer, seconds, _), megabytes = np.min(runs, axis=0), np.max(runs, axis=0)[2]
             figures = f"{seconds:.1f} | {seconds / peer:.1f} | {megabytes:.0f}"
             print(f"| {n_rows:,} | `{Path(name).suffix}` | {figures} |", flush=True)
 

@@ -92,7 +92,8 @@ def encode(
         values.append_columns([c[rows] for c in columns], np.float32 if single else np.float64)
         for spool, column in zip(spools.values(), others, strict=True):
             spool.append(column[rows].astype(np.float64))
-        kept.append(keep)
+        if missing == "drop" or complete is not None:  # otherwise every row stays
+            kept.append(keep)
     levels = {name: list(codes) for name, codes in coder.codes.items()}
     finished, mask = {name: spool.finish() for name, spool in spools.items()}, kept.finish()
     return Encoded(values.finish(), levels, finished, mask if dropped else None, coder.has_gaps)
