@@ -21,7 +21,7 @@ if(STABLEFIT_WERROR)
 endif()
 if(STABLEFIT_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:CXX>:-O1;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-O2;-g1;-fsanitize=address,undefined;-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=address,undefined)
 endif()
 
