@@ -1,7 +1,6 @@
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,19 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import CosineAnnealingLR
 
-from stablefit._data.comm import ALONE, Comm
 from stablefit._utils.progress import progress_bar
 from stablefit._utils.validation import check_choice, check_number, check_weights
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.offsets import ContextOffsets
 from stablefit.metrics import EnvironmentErrors
-from stablefit.torch import _checkpoint, _ranks, _scoring, _survey
-from stablefit.torch._data import Batch, Batches, Keys, check_keys
+from stablefit.torch import _checkpoint, _ranks, _survey
+from stablefit.torch._data import Keys, check_keys
 from stablefit.torch._losses import LOSSES
-from stablefit.torch._modes import autocast, evaluating, seeded, split_frozen
+from stablefit.torch._modes import seeded, split_frozen
 from stablefit.torch._ops import checked_device
 from stablefit.torch._run import Record, Run
 from stablefit.torch._schedule import Schedule
+from stablefit.torch._scoring import Scorer
 from stablefit.torch._weigher import StableNetWeigher
 
 _ONCE = 2**31  # in place of an epoch's number, to seed what is done before the first
@@ -224,7 +223,7 @@ class StableNetTrainer:
             run.restore(saved, schedule, saved["settings"]["epochs"] == self._epochs)
         describing = self._weigher, self._context_layers, frozen
         with seeded(run.device, self._seed, _ONCE), comm.together():
-            validate = self._validator(validation, frozen, stages)
+            validate = self._scorer.validator(validation, frozen, stages, self._monitor)
         once = _ONCE if frozen is not None or self._weighting != "context" else self._epochs
         with seeded(run.device, self._seed, once, comm.rank):
             if self._weighting == "context" and not saved:
@@ -241,8 +240,7 @@ class StableNetTrainer:
 
     def predict(self, data: Any) -> Tensor:
         """Classes or values, on the CPU, in the order of the Dataset or of the DataLoader."""
-        scored = self._scored(self._batches(data).as_given(), self.model)
-        return torch.cat([_scoring.predictions(scores, self._task).cpu() for _, scores in scored])
+        return self._scorer.predict(data)
 
     def evaluate(self, data: Any, *, metric: Any = None) -> EnvironmentErrors:
         """The error in each environment, of all rows pooled, and of the worst class in any one.
@@ -255,40 +253,15 @@ class StableNetTrainer:
         metric : str or callable, optional
             As for `metrics.environment_errors`. The error rate or the RMSE by default.
         """
-        return _scoring.errors(self._scored(self._labelled(data), self.model), self._task, metric)
+        return self._scorer.evaluate(data, metric)
 
     @property
-    def _like(self) -> Tensor:
-        return next(self.model.parameters(), torch.empty(0))
-
-    @property
-    def _precision(self) -> torch.dtype | None:
-        kind = self._like.device.type
-        around = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        return self._autocast or around
-
-    def _batches(self, data: Any, comm: Comm = ALONE) -> Batches:
-        return Batches(data, self._batch_size, self._like, self._keys, comm)
-
-    def _labelled(self, data: Any) -> Iterator[Batch]:
-        for name, part in data.items() if isinstance(data, Mapping) else [(None, data)]:
-            for batch in self._batches(part).as_given():
-                yield batch if name is None else batch._replace(environments=name)
-
-    def _scored(self, batches: Iterable[Batch], part: Any) -> Iterator[tuple[Batch, Tensor]]:
-        """Each batch, with what a part of the model makes of it in eval mode."""
-        for batch in batches:
-            with (
-                evaluating(self.model),
-                torch.no_grad(),
-                autocast(self._like.device, self._precision),
-            ):
-                output = part(batch.inputs)
-            yield batch, output
+    def _scorer(self) -> Scorer:
+        return Scorer(self.model, self._task, self._batch_size, self._keys, self._autocast)
 
     def _start(self, data: Any, sample_weight: Any, stages: nn.Module) -> Run:
-        comm = _ranks.synced(self._sync)
-        batches = self._batches(data, comm)
+        comm, scorer = _ranks.synced(self._sync), self._scorer
+        batches = scorer.batches(data, comm)
         by_row = self._cache_features or self._weighting not in ("batch", "none")
         if batches.n_rows is None and (sample_weight is not None or by_row):
             raise ValueError(
@@ -300,7 +273,7 @@ class StableNetTrainer:
             values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
             fixed = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
         network = _ranks.for_training(self.model, stages, self._sync)
-        device, precision = self._like.device, self._precision
+        device, precision = scorer.like.device, scorer.precision
         return Run(self.model, network, self._loss, batches, comm, device, precision, fixed)
 
     def _plan(self, run: Run, validates: bool) -> tuple[Schedule, dict[str, Any]]:
@@ -334,23 +307,6 @@ class StableNetTrainer:
             "validation": self._monitor if validates else None,
         }
 
-    def _validator(self, data: Any, frozen: Any, stages: nn.Module) -> Callable[[], Record]:
-        if data is None:
-            return dict
-        rest, kept = nn.Sequential(stages, self.model[1]), []
-        if frozen is not None:
-            scored = self._scored(self._labelled(data), frozen)
-            kept = [batch._replace(inputs=output.cpu()) for batch, output in scored]
-        else:  # a fault in the data shows now, and not after an epoch
-            _scoring.errors(self._scored(islice(self._labelled(data), 1), rest), self._task, None)
-
-        def validate() -> Record:
-            moved = (b._replace(inputs=b.inputs.to(self._like.device, copy=True)) for b in kept)
-            scored = self._scored(moved if kept else self._labelled(data), rest)
-            return {"validation": getattr(_scoring.errors(scored, self._task, None), self._monitor)}
-
-        return validate
-
     def _train(
         self,
         run: Run,
@@ -380,7 +336,7 @@ class StableNetTrainer:
                 bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
                 with seeded(run.device, self._seed, epoch, comm.rank):
                     if self._weighting == "global":
-                        scored = self._scored(run.batches.in_order(), stages)
+                        scored = self._scorer.scored(run.batches.in_order(), stages)
                         features = torch.cat([output.cpu() for _, output in scored])
                         run.weights = _ranks.joined(comm, self._weigh(features))
                     weigh = self._weigh if self._weighting == "batch" else None
@@ -422,7 +378,7 @@ class StableNetTrainer:
                 n_features,
                 memory="average" if self._weighting == "batch" else "none",
                 random_state=self._seed,
-                device=self._like.device,
+                device=self._scorer.like.device,
                 sync=self._sync,
             )
         return self.weigher_
