@@ -29,11 +29,19 @@ add_library(stablefit_cpu STATIC
   csrc/core/dispatch.cpp
   csrc/core/parallel.cpp
   csrc/cpu/batch.cpp
+  csrc/cpu/centring.cpp
+  csrc/cpu/columns.cpp
+  csrc/cpu/covariance.cpp
+  csrc/cpu/covariance_batch.cpp
   csrc/cpu/decorrelation.cpp
   csrc/cpu/feature_map.cpp
+  csrc/cpu/mixture.cpp
   csrc/cpu/passes.cpp
+  csrc/cpu/product.cpp
+  csrc/cpu/projection.cpp
   csrc/cpu/rff.cpp
   csrc/cpu/sparse.cpp
+  csrc/cpu/weights.cpp
   csrc/cpu/wide.cpp)
 
 # One source, compiled once for each instruction set and chosen at run time.
@@ -64,7 +72,11 @@ endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-pybind11_add_module(_native NO_EXTRAS csrc/bindings/module.cpp)
+pybind11_add_module(_native NO_EXTRAS
+  csrc/bindings/module.cpp
+  csrc/bindings/passes.cpp
+  csrc/bindings/products.cpp
+  csrc/bindings/solvers.cpp)
 target_link_libraries(_native PRIVATE stablefit_cpu)
 install(TARGETS _native DESTINATION stablefit/_backend)
 

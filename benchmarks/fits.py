@@ -46,8 +46,18 @@ def wide(rng, n, p):
         print(f"| `{type(model).__name__}` | {n:,} × {p} | {cost} |", flush=True)
 
 
+def nearly_separable(rng, n, p):
+    """Weakly correlated columns, for which the ESS reaches its floor only after many passes."""
+    X = np.exp(rng.standard_normal((n, p)) + 0.25 * rng.standard_normal((n, 1)))
+    y = X[:, :5] @ rng.standard_normal(5) + 0.1 * rng.standard_normal(n)
+    model, labels = sf.CRLRClassifier(), y > np.median(y)
+    cost = ratio(lambda: model.fit(X, labels), lambda: np.linalg.lstsq(X, y))
+    print(f"| `CRLRClassifier`, on nearly separable classes | {n:,} × {p} | {cost} |")
+
+
 if __name__ == "__main__":
     print("| fit | table | time over the plain job's |\n|---|---|---|")
     with threadpool_limits(1):
         category(np.random.default_rng(1000))
         wide(np.random.default_rng(1000), 4800, 128)
+        nearly_separable(np.random.default_rng(1000), 4800, 128)

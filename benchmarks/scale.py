@@ -56,6 +56,23 @@ def decoding(path):
     return time.perf_counter() - start
 
 
+def rewriting(path):
+    """Seconds for pyarrow to read the file and write it again, as `reweight` writes its own.
+
+    Dictionaries are off, which is faster for floats, and the file is flushed to the disk.
+    """
+    start, file, copy = time.perf_counter(), parquet.ParquetFile(path), path.with_name("copy")
+    with open(copy, "wb") as output:
+        with parquet.ParquetWriter(output, file.schema_arrow, use_dictionary=False) as writer:
+            for group in range(file.num_row_groups):
+                writer.write_table(file.read_row_group(group))
+        output.flush()
+        os.fsync(output.fileno())
+    seconds = time.perf_counter() - start
+    copy.unlink()
+    return seconds
+
+
 def best_times(calls, rounds):
     best = dict.fromkeys(calls, np.inf)
     for _ in range(rounds):
@@ -67,19 +84,20 @@ def best_times(calls, rounds):
 
 
 def main(folder, sizes, repeats):
-    print("| rows | output | seconds | over decoding | peak MB |\n|---|---|---|---|---|")
+    print("| rows | output | seconds | pyarrow's | ratio | peak MB |\n" + "|---" * 6 + "|")
     for n_rows in sizes:
         source = folder / f"{n_rows}.parquet"
         write_parquet(source, n_rows)
-        for name in ("out.npy", "out.parquet"):
+        for name, peer_time in [("out.npy", decoding), ("out.parquet", rewriting)]:
             runs = []
             for _ in range(repeats):
                 os.sync()
-                peer = min(decoding(source), decoding(source))  # the first may wait for the disk
+                decoding(source)  # which may wait for the disk
+                peer = peer_time(source)
                 runs.append([peer, *command("reweight", source, "-q", "-o", folder / name)])
                 (folder / name).unlink()
             (peer, seconds, _), megabytes = np.min(runs, axis=0), np.max(runs, axis=0)[2]
-            figures = f"{seconds:.1f} | {seconds / peer:.1f} | {megabytes:.0f}"
+            figures = f"{seconds:.1f} | {peer:.2f} | {seconds / peer:.1f} | {megabytes:.0f}"
             print(f"| {n_rows:,} | `{Path(name).suffix}` | {figures} |", flush=True)
 
     source = folder / f"{sizes[0]}.parquet"

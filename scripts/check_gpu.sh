@@ -47,8 +47,8 @@ main() {
   benchmark jobs 60
   if command -v compute-sanitizer >/dev/null; then
     # The self-check launches every kernel. Without torch's cache, each tensor is its own allocation.
-    local check='import torch; from stablefit._backend.cuda import _kernels, check, launch, table
-check.self_check(launch.Kernels(_kernels, table.WIDEST), torch.device("cuda", 0))'
+    local check='import torch; from stablefit._backend.cuda import _kernels, check, launch, dispatch
+check.self_check(launch.Kernels(_kernels, dispatch.WIDEST), torch.device("cuda", 0))'
     for tool in memcheck racecheck synccheck; do
       PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "compute-sanitizer $tool" 40 compute-sanitizer \
         --tool "$tool" --error-exitcode 1 --kernel-name kns=stablefit "$python" -c "$check"

@@ -25,6 +25,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Spark's few tests are the longest. Run last, they would leave a second core idle."""
+    items.sort(key=lambda item: item.path.parent.name != "spark")
+
+
 @pytest.fixture(params=_native.available_simd())
 def simd(request):
     """Runs the test on each SIMD path that this processor has."""

@@ -63,3 +63,13 @@ def regional(n=450):
 
 def weights_of(source, **options):
     return sf.Decorrelator(tol=1e-9, **options).fit(source).weights_
+
+
+def study(n=1000):
+    """A treatment t, confounded by x, whose effect on y is 2."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.standard_normal((3, n))
+    t = (x + rng.logistic(size=n) > 0).astype(int)
+    return pd.DataFrame({"x": x, "z": z, "t": t, "y": 2 * t + 2.4 * x + z + noise})

@@ -1,4 +1,4 @@
-"""One table gives one result, whatever holds it and however its gaps are treated."""
+"""One table gives one result, whatever holds it and however its missing values are treated."""
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ AWKWARD = [
 
 @st.composite
 def tables(draw):
-    """Columns as lists with None for a gap, and what to do about gaps."""
+    """Columns as lists with None for a missing value, and the `missing` option."""
     missing = draw(st.sampled_from(["error", "drop", "fill"]))
     kinds = draw(st.lists(st.sampled_from(["real", "whole", "flag", "label"]), max_size=4))
     seed, n, columns = draw(st.integers(0, 999)), 240, {}
@@ -36,8 +36,8 @@ def tables(draw):
             x = np.array(levels, object)[np.digitize(x, [-0.5, 0.5])]
         elif kind != "real":
             x = x > 0 if kind == "flag" else (3 * x).astype(int)
-        gaps = rng.random(n) < (0 if missing == "error" else draw(st.sampled_from([0, 0.05])))
-        columns[f"{kind} {j}"] = [None if g else v for v, g in zip(x.tolist(), gaps, strict=True)]
+        share = 0 if missing == "error" else draw(st.sampled_from([0, 0.05]))
+        columns[f"{kind} {j}"] = np.where(rng.random(n) < share, None, x).tolist()
     return columns, missing
 
 
@@ -68,7 +68,8 @@ def containers(columns, folder):
     }
 
 
-@pytest.mark.filterwarnings("ignore:.* They count as different levels", "ignore:The weigher had")
+@pytest.mark.filterwarnings("ignore::stablefit.exceptions.ColumnWarning")
+@pytest.mark.filterwarnings("ignore::stablefit.exceptions.OverfitWarning")
 @settings(max_examples=25)
 @given(tables(), st.randoms(use_true_random=False))
 def test_every_container_gives_the_same_weights(tmp_path, table, random):
@@ -111,15 +112,15 @@ def outcome(model, X):
     return (model.predict_proba if is_classifier(model) else model.predict)(X)
 
 
-def gappy():
+def with_missing_values():
     X = pd.DataFrame(correlated(400, 5), columns=list("abcdy"))
     y, rows = (X.pop("y") > 0) * 1, np.arange(400)
     return X.assign(c=X["c"].mask(rows % 9 == 0)), y, rows % 2
 
 
 @pytest.mark.parametrize("convert", [lambda X: X, pd.DataFrame.to_numpy], ids=["frame", "array"])
-def test_gaps_can_be_filled_or_dropped(model, convert):
-    X, y, environments = gappy()
+def test_missing_values_can_be_filled_or_dropped(model, convert):
+    X, y, environments = with_missing_values()
     whole, filled = X["c"].notna(), X.fillna(X.mean())
     with pytest.raises(ValueError, match=r"NaN in column ('c'|2), row 0.*missing='drop'"):
         fit(model, convert(X), y, environments)
@@ -140,7 +141,7 @@ def test_gaps_can_be_filled_or_dropped(model, convert):
 
 
 def test_columns_are_matched_by_name(model):
-    X, y, environments = gappy()
+    X, y, environments = with_missing_values()
     X = X.fillna(0)
     fitted, other = fit(model, X, y, environments), X.assign(extra=1.0).iloc[:, ::-1]
     method = next(
@@ -154,20 +155,20 @@ def test_columns_are_matched_by_name(model):
 
 
 def test_a_refit_that_fails_leaves_the_old_model(model, monkeypatch):
-    X, y, environments = gappy()
+    X, y, environments = with_missing_values()
     fitted = fit(model, X.fillna(0), y, environments)
     before = dict(vars(fitted))
     with pytest.raises(ValueError, match="sample_weight"):
         fitted.fit(X[["a", "b"]], y, sample_weight=-np.ones(400))
-    monkeypatch.setattr("stablefit._data.rows.Rows.moments", None)  # fails part of the way in
+    monkeypatch.setattr("stablefit._data.rows.Rows.moments", None)  # the fit fails midway
     with pytest.raises(TypeError):
         fitted.fit(X[["a", "b"]].to_numpy(), y)
     assert vars(fitted).keys() == before.keys()
     assert all(vars(fitted)[name] is value for name, value in before.items())
 
 
-def test_a_gap_in_the_target_drops_its_row():
-    X, y, _ = gappy()
+def test_a_missing_target_drops_its_row():
+    X, y, _ = with_missing_values()
     y = y.mask(y.index == 1)
     model, whole = sf.DWRClassifier(missing="drop").fit(X, y), X["c"].notna() & y.notna()
     assert_close(model.coef_, sf.DWRClassifier().fit(X[whole], y[whole]).coef_, 1e-9)
@@ -175,8 +176,8 @@ def test_a_gap_in_the_target_drops_its_row():
         sf.DWRClassifier(missing="fill").fit(X, y)
 
 
-def test_a_learner_that_takes_gaps_gets_them():
-    X, y, _ = gappy()
+def test_a_learner_that_takes_missing_values_gets_them():
+    X, y, _ = with_missing_values()
     model = sf.Reweighted(HistGradientBoostingRegressor(max_iter=3), missing="fill").fit(X, y)
     expected = HistGradientBoostingRegressor(max_iter=3).fit(X, y, model.weights_)
     assert np.array_equal(model.predict(X), expected.predict(X))

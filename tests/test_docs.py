@@ -22,12 +22,21 @@ def test_examples_run_and_print_a_result(page, capsys, monkeypatch, tmp_path):
     if "import torch" in code:
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
     output = capsys.readouterr().out
     assert output and not re.search(r"\bnan\b", output)
 
 
-MODULES = ["baselines", "datasets", "distributed", "kernels", "metrics", "plot", "torch"]
+MODULES = [
+    "baselines",
+    "datasets",
+    "distributed",
+    "exceptions",
+    "kernels",
+    "metrics",
+    "plot",
+    "torch",
+]
 IMPORTABLE = [m for m in MODULES if find_spec("torch") or m not in ("distributed", "torch")]
 EXAMPLES = {
     f"{module.__name__}.{name}": text

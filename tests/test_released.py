@@ -12,24 +12,39 @@ import pytest
 from sklearn.base import clone
 
 import stablefit as sf
-from samples.make_pickles import result
+from samples.make_samples import parameters, result
 from stablefit._cli import main
 from support import assert_close
 
 SAMPLES = Path(__file__).parent / "samples"
-API = json.loads((SAMPLES / "api-57ed02b.json").read_text("utf-8"))
-PICKLES = pickle.loads(gzip.decompress((SAMPLES / "pickles-57ed02b.gz").read_bytes()))
+RELEASES = ["57ed02b", "b0678ff"]
+API = {commit: json.loads((SAMPLES / f"api-{commit}.json").read_bytes()) for commit in RELEASES}
+PICKLES = [
+    pytest.param(commit, *saved, id=f"{commit}-{saved[0]}")
+    for commit in RELEASES
+    for saved in pickle.loads(gzip.decompress((SAMPLES / f"pickles-{commit}.gz").read_bytes()))
+]
+
+
+def recorded(kind):
+    return [
+        pytest.param(name, then, id=f"{commit}-{name}")
+        for commit in RELEASES
+        for name, then in API[commit][kind].items()
+    ]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize(("name", "content", "expected"), PICKLES, ids=[p[0] for p in PICKLES])
-def test_pickles_give_the_same_results(name, content, expected, tmp_path):
+@pytest.mark.parametrize(("commit", "name", "content", "expected"), PICKLES)
+def test_pickles_give_the_same_results(commit, name, content, expected, tmp_path):
     if name == "DGBR":
         pytest.importorskip("torch")
     model = pickle.loads(content)
     assert_close(result(model), expected, 1e-9)
     assert_close(result(pickle.loads(pickle.dumps(model))), expected, 1e-9)
-    assert clone(model).missing == "error" and repr(model).startswith(name)
+    assert repr(clone(model)) == repr(model) and repr(model).startswith(name)
+    if commit == "57ed02b":  # which had no such option
+        assert clone(model).missing == "error"
     if hasattr(model, "report"):
         assert name in str(model.report()) or hasattr(model, "weigher_")
     if hasattr(model, "save"):
@@ -37,27 +52,24 @@ def test_pickles_give_the_same_results(name, content, expected, tmp_path):
         assert_close(result(sf.load(tmp_path / "w.sf")), expected, 1e-9)
 
 
-def plain(function):
-    """Its parameters, without annotations."""
-    return [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-
-
-@pytest.mark.parametrize("name", API["signatures"])
-def test_arguments_keep_their_names_places_and_defaults(name):
-    if name.startswith(("torch", "distributed")):
-        pytest.importorskip("torch")
-    now, then = plain(reduce(getattr, name.split("."), sf)), API["signatures"][name]
+@pytest.mark.parametrize(("name", "then"), recorded("signatures"))
+def test_arguments_keep_their_names_places_and_defaults(name, then):
+    if name.startswith(("torch", "distributed", "spark")):
+        pytest.importorskip("pyspark" if name.startswith("spark") else "torch")
+    now = parameters(reduce(getattr, name.split("."), sf))
     old = [p for p in now if re.search(rf"(\(|, )\**{p.name}[=,)]", then)]
-    assert re.sub(" at 0x\\w+", "", str(inspect.Signature(old))) == re.sub(" at 0x\\w+", "", then)
+    # An argument that was required may have gained a default.
+    as_then = [p if re.search(rf"\b{p.name}=", then) else p.replace(default=p.empty) for p in old]
+    assert re.sub(" at 0x\\w+", "", str(inspect.Signature(as_then))) == re.sub(
+        " at 0x\\w+", "", then
+    )
     by_position = [p for p in old if p.kind is p.POSITIONAL_OR_KEYWORD]
     assert now[: len(by_position)] == by_position
     assert all(p.default is not p.empty for p in now if p not in old)
 
 
-@pytest.mark.parametrize("command", API["flags"])
-def test_flags_remain(command, capsys):
+@pytest.mark.parametrize(("command", "then"), recorded("flags"))
+def test_flags_remain(command, then, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    assert set(API["flags"][command].split()) <= set(
-        re.findall(r"-[\w-]+", capsys.readouterr().out)
-    )
+    assert set(then.split()) <= set(re.findall(r"-[\w-]+", capsys.readouterr().out))

@@ -42,6 +42,42 @@ def test_the_gradient_matches_finite_differences():
     assert_close(sf.kernels.decorrelation_loss_and_grad(X, w)[1], expected, 1e-5)
 
 
+def offset_in_a_tenth(n=3000):
+    """The first column is 10⁶ + N(0, 1) in the rows that have weight, and 0 in the others."""
+    X, has_weight = correlated(n, 3), np.arange(n) % 10 == 0
+    X[:, 0] += 1e6
+    return X * has_weight[:, None], uneven_weights(n) * has_weight
+
+
+def test_an_offset_in_the_rows_with_weight(dtype):
+    X, w = offset_in_a_tenth()
+    X = X.astype(dtype)
+    matrix = sparse.csr_array(X)
+    assert_close(sf.kernels.weighted_cov(matrix, w), reference.cov(X, w), TOLERANCE[dtype])
+    loss, grad = sf.kernels.decorrelation_loss_and_grad(matrix, w)
+    assert_close(loss, reference.loss(X, w), TOLERANCE[dtype])
+    assert_close(grad[w > 0], reference.gradients(X, w)[0][w > 0], TOLERANCE[dtype])
+
+
+def test_fits_with_an_offset_in_the_rows_with_weight(dtype):
+    X, w = offset_in_a_tenth()
+    X, noise = X.astype(dtype), correlated(3000, 2, seed=3)
+    cause = np.where(w > 0, X[:, 0] - 1e6, 0)
+    treated = cause + 3 * noise[:, 0] > 0
+    y = 2 * treated + 2.4 * cause
+
+    def results(rows):
+        balancer = sf.ConfounderBalancer().fit(rows, treated, sample_weight=w)
+        weights = sf.Decorrelator(features="linear").fit(rows, sample_weight=w).weights_
+        model = sf.DWRRegressor(min_ess=1).fit(rows, y, sample_weight=w)
+        return balancer.effect(y), weights[w > 0], model.coef_, model.std_errors_
+
+    found = results(sparse.csr_array(X))
+    assert found[0] == pytest.approx(2, abs=0.02)
+    for actual, expected in zip(found, results(X), strict=True):
+        assert_close(actual, expected, 2e-3)
+
+
 def test_bad_sparse_input_names_its_cause():
     X, w = counts(400), np.ones(400)
     with pytest.raises(ValueError, match="toarray"):

@@ -49,7 +49,7 @@ def test_an_unseen_level_predicts_the_average_level(frame):
     data = columns()
     y = data["size"] + 5 * (np.array(data["colour"]) == "red")
     model = sf.DWRRegressor().fit(frame(data), y)
-    with pytest.warns(UserWarning, match="'colour' has 1 level.*'pink'"):
+    with pytest.warns(sf.exceptions.UnseenLevelWarning, match="'colour' has 1 level.*'pink'"):
         predicted = model.predict(frame({"size": [0.0], "colour": ["pink"], "new": [True]}))
     assert predicted[0] == pytest.approx(5 * data["colour"].count("red") / 400)
 
@@ -80,7 +80,7 @@ def test_new_rows_must_match_the_training_columns(frame):
 
 
 def test_an_identifier_column_warns(frame):
-    with pytest.warns(UserWarning, match="'id' has 30 different labels"):
+    with pytest.warns(sf.exceptions.ColumnWarning, match="'id' has 30 different labels"):
         sf.Decorrelator().fit(frame({"id": [str(i) for i in range(30)], "x": range(30)}))
 
 

@@ -1,4 +1,4 @@
-"""The CUDA path beside PyTorch, with its share of the card's roofline, and the dispatch table.
+"""The CUDA path beside PyTorch, with its share of the GPU's roofline, and the dispatch limits.
 
 The roofline is measured: a large float32 matrix product, and a large copy. Each result is printed,
 and added to --json, as it comes. `--device cpu --shrink 100` tries the script without a GPU.
@@ -16,13 +16,19 @@ import torch
 
 import stablefit as sf
 from stablefit._backend import cuda
-from stablefit._backend.cuda import launch, plain, table
+from stablefit._backend.cuda import dispatch, launch, plain
 from stablefit._bench import peers, training
 from stablefit._bench.cases import make_data
-from stablefit.torch import _plain
 
 SHAPES = [(10_000_000, 16), (1_000_000, 64), (200_000, 256), (100_000, 1024)]
 WIDTHS = [8, 16, 32, 48, 64, 96, 128, 192, 256]
+
+
+def plain_rff_loss(x, w, frequencies, phases):
+    features, share = training.plain_rff(x, frequencies, phases), w / w.sum()
+    centred = features - (share @ features).detach()
+    column = torch.arange(phases.numel(), device=x.device) // phases.shape[1]
+    return (((centred * share[:, None]).T @ centred) * (column != column[:, None])).square().sum()
 
 
 class Bench:
@@ -97,12 +103,12 @@ def against_torch(bench, prepare):
     w = bench.normal(n).exp().requires_grad_()
     inputs = bench.normal(n, 16), w, bench.normal(16, 5), bench.normal(16, 5)
     name = f"RFF loss and gradient, {n:,} × 16 × 5"
-    compare(name, sf.torch.rff_loss, _plain.rff_loss, inputs, [w], flops=2 * n * 80**2)
+    compare(name, sf.torch.rff_loss, plain_rff_loss, inputs, [w], flops=2 * n * 80**2)
 
     n, p = 4096 // bench.shrink, 512
     leaves = [bench.normal(*shape).requires_grad_() for shape in [(n, p), (p, 5), (p, 5)]]
     name = f"RFF forward and backward, {n:,} × {p} × 5"
-    compare(name, sf.torch.rff, _plain.rff, leaves, leaves, moved=4 * n * p * 13)
+    compare(name, sf.torch.rff, training.plain_rff, leaves, leaves, moved=4 * n * p * 13)
 
 
 def whole_jobs(bench):
@@ -123,23 +129,20 @@ def whole_jobs(bench):
     bench.compare("20 training steps, against no weights", epoch("batch"), epoch("none"), repeats=3)
 
 
-def dispatch(bench):
+def dispatch_limits(bench):
     """Our kernels keep each width up to the first at which they lose to cuBLAS on blocks."""
     on_gpu = bench.device.type == "cuda"
-    ours = launch.Kernels(import_module(cuda.MODULE), table.WIDEST) if on_gpu else plain.Plain()
+    ours = launch.Kernels(import_module(cuda.MODULE), dispatch.WIDEST) if on_gpu else plain.Plain()
 
     def wins(precision, path, width):
-        n, draw = (
-            2**25 // bench.shrink // width,
-            partial(bench.normal, dtype=getattr(torch, precision)),
-        )
-        x = (
-            draw(width, n).T
-            if path == "checked"
-            else draw(n, width // 4 if path == "fourier" else width)
-        )
-        waves = (draw(width // 4, 4), draw(width // 4, 4)) if path == "fourier" else ()
-        source, w, form = plain.Source(x, draw(width), waves), draw(n), draw(width + 1, width + 1)
+        n = 2**25 // bench.shrink // width
+        draw = partial(bench.normal, dtype=getattr(torch, precision))
+        if path == "fourier":
+            x, spectrum = draw(n, width // 4), (draw(width // 4, 4), draw(width // 4, 4))
+        else:
+            x, spectrum = draw(width, n).T if path == "checked" else draw(n, width), ()
+        source = plain.Source(x, draw(width), spectrum)
+        w, form = draw(n), draw(width + 1, width + 1)
         times = [
             bench.seconds(lambda ops=ops: (ops.moments(source, w), ops.scores(source, form)), 5)
             for ops in (ours, plain.Plain())
@@ -147,17 +150,17 @@ def dispatch(bench):
         bench.note(f"{precision}, {path}, {width}", {"seconds": times[0], "peer_seconds": times[1]})
         return times[0] < times[1]
 
-    print("MOST_FEATURES: Table = {")
-    for (precision, path), widest in table.WIDEST.items():
+    print("MOST_FEATURES: WidthLimits = {")
+    for (precision, path), widest in dispatch.WIDEST.items():
         won = [wins(precision, path, width) for width in WIDTHS if width <= widest]
         most = [0, *WIDTHS][[*won, False].index(False)]
         print(f'    ("{precision}", "{path}"): {most},', flush=True)
     print("}")
 
 
-PARTS = {
+SECTIONS = {
     "eager": partial(against_torch, prepare=lambda function: function),
-    "dispatch": dispatch,
+    "dispatch": dispatch_limits,
     "jobs": whole_jobs,
     "compiled": partial(against_torch, prepare=partial(torch.compile, dynamic=False)),
 }
@@ -166,12 +169,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
-    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--only", choices=SECTIONS)
     parser.add_argument("--no-compile", action="store_true")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     bench = Bench(options.device, options.shrink, options.json)
-    for part in [options.only] if options.only else list(PARTS)[: 4 - options.no_compile]:
-        print(f"\n{part}\n")
-        PARTS[part](bench)
+    for section in [options.only] if options.only else list(SECTIONS)[: 4 - options.no_compile]:
+        print(f"\n{section}\n")
+        SECTIONS[section](bench)
     print(f"\n{sf.build_info()['cuda']}")

@@ -8,7 +8,7 @@ from stablefit._bench.cases import BENCHMARKS, make_data
 CASES = [
     pytest.param(name, shape, contender, id=f"{name}-{shape[0]}x{shape[1]}-{contender.name}")
     for name, case in BENCHMARKS.items()
-    for shape in case.shapes
+    for shape in (case.shapes if case.by_default else case.shapes[-1:])
     for contender in case.contenders
     if not (contender.slow or contender.wide_only)
 ]

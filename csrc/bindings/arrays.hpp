@@ -33,15 +33,27 @@ const T* aligned_data(const py::array& array, const char* name) {
   return static_cast<const T*>(array.data());
 }
 
+// In elements. NumPy leaves the stride of an axis of length 1 arbitrary.
+template <class T>
+Index stride_of(const Strided<T>& array, int axis, const char* name) {
+  if (array.shape(axis) == 1) return axis + 1 == array.ndim();
+  require(array.strides(axis) % Index{sizeof(T)} == 0, name, "is not aligned");
+  return array.strides(axis) / Index{sizeof(T)};
+}
+
 template <class T>
 Matrix<const T> matrix_view(const Strided<T>& array, const char* name) {
   require(array.ndim() == 2 && array.size() > 0, name, "must be a matrix that is not empty");
-  const auto stride = [&](int axis) -> Index {
-    if (array.shape(axis) == 1) return axis;  // NumPy leaves such a stride arbitrary
-    require(array.strides(axis) % Index{sizeof(T)} == 0, name, "is not aligned");
-    return array.strides(axis) / Index{sizeof(T)};
-  };
-  return {aligned_data<T>(array, name), array.shape(0), array.shape(1), stride(0), stride(1)};
+  return {aligned_data<T>(array, name), array.shape(0), array.shape(1), stride_of(array, 0, name),
+          stride_of(array, 1, name)};
+}
+
+template <class T>
+Stack<const T> stack_view(const Strided<T>& array, const char* name) {
+  require(array.ndim() == 3 && array.size() > 0, name, "must have three axes, none of them empty");
+  const Matrix<const T> first{aligned_data<T>(array, name), array.shape(1), array.shape(2),
+                              stride_of(array, 1, name), stride_of(array, 2, name)};
+  return {first, array.shape(0), stride_of(array, 0, name)};
 }
 
 template <class T>

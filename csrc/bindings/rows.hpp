@@ -48,9 +48,20 @@ struct Packed {
   Index width;
 };
 
+// An array, or a stablefit._backend.side_by_side.SideBySide.
 template <class T>
-Matrix<const T> view_of(const Strided<T>& array) {
-  return matrix_view(array, "x");
+struct Paired {
+  std::optional<Strided<T>> left;
+  Strided<T> right;
+};
+
+template <class T>
+SideBySide<const T> view_of(const Paired<T>& paired) {
+  const Matrix<const T> right = matrix_view(paired.right, "x");
+  if (!paired.left) return {{}, right};
+  const Matrix<const T> left = matrix_view(*paired.left, "x");
+  require(left.rows == right.rows, "x", "has two sides with different numbers of rows");
+  return {left, right};
 }
 
 template <class T>
@@ -78,7 +89,9 @@ struct Rows {
         map(feature_map<T>(features, shape(given).second)),
         size(1 + map.features()) {}
 
-  static std::pair<Index, Index> shape(const Strided<T>& a) { return {a.shape(0), a.shape(1)}; }
+  static std::pair<Index, Index> shape(const Paired<T>& a) {
+    return {a.right.shape(0), a.right.shape(1) + (a.left ? a.left->shape(1) : 0)};
+  }
   static std::pair<Index, Index> shape(const Packed<T>& a) { return {a.dense.shape(0), a.width}; }
 
   decltype(view_of<T>(std::declval<X>())) x;
@@ -88,6 +101,25 @@ struct Rows {
 };
 
 }  // namespace stablefit
+
+template <class T>
+struct pybind11::detail::type_caster<stablefit::Paired<T>> {
+  PYBIND11_TYPE_CASTER(stablefit::Paired<T>, const_name("ndarray | SideBySide"));
+
+  bool load(handle source, bool) {
+    using Side = stablefit::Strided<T>;
+    if (isinstance<Side>(source)) {
+      value = {std::nullopt, reinterpret_borrow<Side>(source)};
+      return true;
+    }
+    if (isinstance<array>(source) || !hasattr(source, "left") || !hasattr(source, "right"))
+      return false;
+    const object left = source.attr("left"), right = source.attr("right");
+    if (!isinstance<Side>(left) || !isinstance<Side>(right)) return false;
+    value = {reinterpret_borrow<Side>(left), reinterpret_borrow<Side>(right)};
+    return true;
+  }
+};
 
 template <class T>
 struct pybind11::detail::type_caster<stablefit::Packed<T>> {

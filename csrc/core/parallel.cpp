@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <exception>
 #include <fstream>
 #include <sstream>
 #include <string>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include "core/subnormals.hpp"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -41,8 +45,9 @@ bool use_openmp = [] {
 constexpr bool use_openmp = false;
 #endif
 
+thread_local bool is_one_of_several = false;
+
 void run_workers(int workers, const std::function<void(int)>& work) {
-  if (workers == 1) return work(0);
 #ifdef _OPENMP
   if (use_openmp) {
 #pragma omp parallel num_threads(workers)
@@ -77,23 +82,44 @@ const char* threading_layer() { return use_openmp ? "openmp" : "std::thread"; }
 
 int worker_count(Index tasks, double cost) {
   constexpr double kCostOfAWorker = 2e6;  // about the time it takes to wake a thread
+  if (is_one_of_several) return 1;
   const double useful = std::min<double>(tasks, cost / kCostOfAWorker);
   return static_cast<int>(std::clamp<double>(useful, 1, max_threads()));
 }
 
 void parallel_for(Index tasks, int workers, const std::function<void(Index, int)>& run,
                   const std::function<void(int)>& merge) {
+  if (workers == 1) {
+    for (Index task = 0; task < tasks; ++task) {
+      run(task, 0);
+      if (merge) merge(0);
+    }
+    return;
+  }
   alignas(64) std::atomic<Index> next_to_run{0};
   alignas(64) std::atomic<Index> next_to_merge{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure;
+  const bool flushes = FlushSubnormals::active();
   run_workers(workers, [&](int worker) {
-    for (Index task = next_to_run++; task < tasks; task = next_to_run++) {
-      run(task, worker);
-      if (!merge) continue;
-      while (next_to_merge.load(std::memory_order_acquire) != task) std::this_thread::yield();
-      merge(worker);
-      next_to_merge.store(task + 1, std::memory_order_release);
+    const FlushSubnormals flush(flushes);
+    is_one_of_several = true;
+    try {
+      for (Index task = next_to_run++; task < tasks && !failed; task = next_to_run++) {
+        run(task, worker);
+        if (!merge) continue;
+        while (next_to_merge.load(std::memory_order_acquire) != task && !failed)
+          std::this_thread::yield();
+        if (failed) break;
+        merge(worker);
+        next_to_merge.store(task + 1, std::memory_order_release);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
     }
+    is_one_of_several = false;
   });
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace stablefit

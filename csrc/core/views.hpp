@@ -17,6 +17,37 @@ struct Matrix {
   Index column_stride;
 };
 
+// Two matrices with the same rows, which are read as one. `left` may have no columns.
+template <class T>
+struct SideBySide {
+  Matrix<T> left;
+  Matrix<T> right;
+};
+
+// Matrices of one shape, `stride` elements apart.
+template <class T>
+struct Stack {
+  Matrix<T> first;
+  Index count;
+  Index stride;
+};
+
+template <class T>
+static constexpr Matrix<T> matrix_of(Stack<T> stack, Index i) {
+  stack.first.data += i * stack.stride;
+  return stack.first;
+}
+
+template <class T>
+static constexpr T& at(Matrix<T> x, Index row, Index column) {
+  return x.data[row * x.row_stride + column * x.column_stride];
+}
+
+template <class T>
+static constexpr Matrix<const T> read_only(Matrix<T> x) {
+  return {x.data, x.rows, x.columns, x.row_stride, x.column_stride};
+}
+
 template <class T>
 static constexpr Matrix<T> transposed(Matrix<T> x) {
   return {x.data, x.columns, x.rows, x.column_stride, x.row_stride};
@@ -29,6 +60,11 @@ static constexpr Matrix<T> slice(Matrix<T> x, Index first, Index count) {
   x.data += first * x.row_stride;
   x.rows = count < x.rows - first ? count : x.rows - first;
   return x;
+}
+
+template <class T>
+static constexpr SideBySide<T> slice(SideBySide<T> x, Index first, Index count) {
+  return {slice(x.left, first, count), slice(x.right, first, count)};
 }
 
 template <class T>

@@ -10,7 +10,7 @@
 #include "core/buffer.hpp"
 #include "cpu/dot.hpp"
 #include "cpu/passes.hpp"
-#include "cpu/wide.hpp"
+#include "cpu/product.hpp"
 
 namespace stablefit {
 namespace {
@@ -53,9 +53,10 @@ void subtract_own_blocks(Matrix<const T> z, Index k, Index batch, const double* 
   const std::vector<T> weights(memory_weights, memory_weights + z.rows - batch);
   Index count = 0;
   const auto flush = [&] {
-    const RowGram gram(Matrix<const T>{products.data(), size, count, 1, size});
+    const Workspace<T> sums(size, size);
+    gram<T>({products.data(), size, count, 1, size}, nullptr, sums.out());
     for (Index i = 0; i < size; ++i) {
-      for (Index l = 0; l < size; ++l) q[i * size + l] -= gram.row(i)[l];
+      for (Index l = 0; l < size; ++l) q[i * size + l] -= sums.row(i)[l];
     }
     count = 0;
   };
@@ -78,11 +79,12 @@ template <class T>
 Vector wide_form(Matrix<const T> z, Index k, Index batch, const double* memory_weights) {
   const Index n = z.rows, size = batch + 1;
   Vector q(size * size);
-  const RowGram gram(z);
+  const Workspace<T> inner(n, n);
+  gram<T>(z, nullptr, inner.out());
   for (Index i = 0; i < n; ++i) {
     double* row = &q[std::min(i, batch) * size];
     const double weight = i < batch ? 1 : memory_weights[i - batch];
-    const auto entry = [&](Index l) { return weight * gram.row(i)[l] * (1.0 + gram.row(i)[l]); };
+    const auto entry = [&](Index l) { return weight * inner.row(i)[l] * (1.0 + inner.row(i)[l]); };
     for (Index l = 0; l < batch; ++l) row[l] += entry(l);
     row[batch] += sum_of(n - batch, [&](Index l) { return memory_weights[l] * entry(batch + l); });
   }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/buffer.hpp"
+#include "cpu/covariance.hpp"
 #include "cpu/dot.hpp"
 #include "cpu/passes.hpp"
 #include "cpu/sweep.hpp"
@@ -200,13 +201,13 @@ double tall_decorrelation(const Source<T>& source, const T* weights, Pairs pairs
 }  // namespace
 
 template <class T, class Out>
-void weighted_cov(Matrix<const T> x, const T* weights, Out* cov) {
-  if (wide_cov(x, weights, cov)) return;
+void weighted_cov(Matrix<const T> x, const T* weights, double factor, Out* cov) {
+  if (wide_cov(x, weights, factor, cov)) return;
   const Index p = x.columns;
   const Buffer<double> moments((p + 1) * (p + 1));
   const Centred<T> z({x, {}}, weights, moments.data());
   for (Index j = 0; j < p; ++j) {
-    for (Index k = 0; k < p; ++k) cov[j * p + k] = static_cast<Out>(z.cov(j, k));
+    for (Index k = 0; k < p; ++k) cov[j * p + k] = static_cast<Out>(factor * z.cov(j, k));
   }
 }
 
@@ -229,8 +230,8 @@ double rff_loss(Matrix<const T> x, const T* weights, Spectrum<T> spectrum, T* gr
 }
 
 #define STABLEFIT_INSTANTIATE(T)                                           \
-  template void weighted_cov(Matrix<const T>, const T*, float*);           \
-  template void weighted_cov(Matrix<const T>, const T*, double*);          \
+  template void weighted_cov(Matrix<const T>, const T*, double, float*);   \
+  template void weighted_cov(Matrix<const T>, const T*, double, double*);  \
   template double decorrelation(Matrix<const T>, const T*, Pairs, T*, T*); \
   template double rff_loss(Matrix<const T>, const T*, Spectrum<T>, T*, T*);
 STABLEFIT_INSTANTIATE(float)

@@ -16,8 +16,9 @@ struct Pairs {
   const double* weights;       // (p, p), symmetric
 };
 
+// cov = factor · C.
 template <class T, class Out>
-void weighted_cov(Matrix<const T> x, const T* weights, Out* cov);
+void weighted_cov(Matrix<const T> x, const T* weights, double factor, Out* cov);
 
 // Returns L. Writes ∂L/∂w (n,) and ∂L/∂x (n, p; row-major) where the pointers are not null.
 template <class T>

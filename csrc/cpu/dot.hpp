@@ -23,7 +23,7 @@ double sum_of(Index size, Term term) {
 
 template <class A, class B>
 double dot(const A* a, const B* b, Index size) {
-  return sum_of(size, [=](Index i) { return a[i] * b[i]; });
+  return sum_of(size, [=](Index i) { return double{a[i]} * b[i]; });
 }
 
 // A power of two that brings `size` near 1, so that scaling rounds nothing.

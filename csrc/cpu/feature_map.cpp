@@ -32,9 +32,11 @@ FeatureMap<T>::FeatureMap(const double* knots, const double* values, Index colum
 }
 
 template <class T>
-void FeatureMap<T>::fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const {
+void FeatureMap<T>::fill(const TileOps<T>& ops, SideBySide<const T> x, Tile<T> tile) const {
   if (maps_.empty()) return;
-  ops.pack(x, maps_.data(), tile);
+  const Index lead = x.left.columns;
+  if (lead) ops.pack(x.left, maps_.data(), tile);
+  ops.pack(x.right, maps_.data() + lead, columns_of(tile, lead, tile.columns - lead));
   if (!tables_.empty()) ops.interpolate(tables_.data(), columns_of(tile, 0, columns()));
   if (!waves_.empty()) ops.expand_waves(waves_.data(), features() / columns(), tile);
   for (Index j = 0; squared_ && j < tile.columns; ++j) {

@@ -40,7 +40,10 @@ class FeatureMap {
   }
 
   // Fills `tile`, which has features() columns, from x.
-  void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const;
+  void fill(const TileOps<T>& ops, SideBySide<const T> x, Tile<T> tile) const;
+  void fill(const TileOps<T>& ops, Matrix<const T> x, Tile<T> tile) const {
+    fill(ops, SideBySide<const T>{{}, x}, tile);
+  }
   // One value's features.
   void at(Index column, T value, double* features) const;
 

@@ -1,6 +1,9 @@
 // A sparse column's feature is c + δ, where c is its value at 0, so δ is sparse too. With v = (1,
 // dense features, δ), u = v + c. The dense part of v goes through the tile kernels, its products
 // with δ are grouped sums, and c enters once, as a change of rank two to a form or to the moments.
+//
+// That last step cancels if c is large: if the weight lies on rows whose values are far from 0.
+// Such a column is made dense first.
 #include "cpu/sparse.hpp"
 
 #include <algorithm>
@@ -8,12 +11,62 @@
 #include <vector>
 
 #include "core/buffer.hpp"
+#include "core/dispatch.hpp"
 #include "core/parallel.hpp"
 #include "cpu/dot.hpp"
-#include "cpu/passes.hpp"
 
 namespace stablefit {
 namespace {
+
+// The same rows, with each column made dense whose features at 0 are far from the map's centre.
+template <class T>
+class NearZero {
+ public:
+  NearZero(const SparseRows<T>& x, const FeatureMap<T>& map)
+      : rows(x), positions_(x.positions, x.positions + x.dense.columns) {
+    constexpr double kFar = 4;  // a map's features have a deviation of about 1
+    const Index n = x.dense.rows, given = x.dense.columns;
+    std::vector<Index> slot(map.columns(), -1);
+    for (Index j = 0; j < given; ++j) slot[x.positions[j]] = j;
+    std::vector<double> at_zero(map.features() / map.columns());
+    for (Index j = 0; j < map.columns(); ++j) {
+      map.at(j, 0, at_zero.data());
+      // A wave is bounded, however far 0 is.
+      if (slot[j] >= 0 || at_zero.size() > 1 || !(std::abs(at_zero[0]) > kFar)) continue;
+      slot[j] = std::ssize(positions_);
+      positions_.push_back(j);
+    }
+    const Index width = std::ssize(positions_);
+    if (width == given) return;
+
+    dense_.resize(n * width);
+    starts_.push_back(0);
+    for (Index i = 0; i < n; ++i) {
+      for (Index j = 0; j < given; ++j) dense_[i * width + j] = at(x.dense, i, j);
+      for (Index entry = x.starts[i]; entry < x.starts[i + 1]; ++entry) {
+        if (const Index to = slot[x.columns[entry]]; to >= 0) {
+          dense_[i * width + to] = x.values[entry];
+        } else {
+          columns_.push_back(x.columns[entry]);
+          values_.push_back(x.values[entry]);
+        }
+      }
+      starts_.push_back(std::ssize(values_));
+    }
+    rows = {{dense_.data(), n, width, width, 1},
+            positions_.data(),
+            starts_.data(),
+            columns_.data(),
+            values_.data()};
+  }
+
+  SparseRows<T> rows;
+
+ private:
+  std::vector<std::int64_t> positions_, starts_;
+  std::vector<std::int32_t> columns_;
+  std::vector<T> dense_, values_;
+};
 
 template <class T>
 class Split {
@@ -146,35 +199,42 @@ class Split {
 template <class T>
 void weighted_moments(const SparseRows<T>& x, const T* weights, const FeatureMap<T>& map,
                       double* moments) {
-  Split(x, map).moments(weights, moments);
+  Split(NearZero(x, map).rows, map).moments(weights, moments);
 }
 
 template <class T>
 void row_scores(const SparseRows<T>& x, const FeatureMap<T>& map, const double* form, T* scores) {
-  Split(x, map).scores(form, scores);
+  Split(NearZero(x, map).rows, map).scores(form, scores);
 }
 
 template <class T>
-double dual_pass(const SparseRows<T>& x, const T* base, const FeatureMap<T>& map,
-                 const double* form, T low, T high, double* moments) {
-  const Split split(x, map);
-  const Buffer<T> weights(x.dense.rows);
-  split.scores(form, weights.data());
-  double spread = 0;
-  for (Index i = 0; i < x.dense.rows; ++i) {
-    const T weight = std::clamp(weights[i], low, high);
-    weights[i] = (base ? base[i] : 1) * weight;
-    spread += (base ? base[i] : 1) * (weight - 1) * (weight - 1);
+WeightSums dual_pass(const SparseRows<T>& x, const T* base, const FeatureMap<T>& map, Form form,
+                     WeightRule rule, double* moments, double* slope_moments) {
+  constexpr Index kRun = 256;  // rows that are summed in T
+  const NearZero near(x, map);
+  const Split split(near.rows, map);
+  const Index n = x.dense.rows;
+  std::vector<T> scores(round_up(n, kRun)), weights(scores.size()), slopes(scores.size());
+  split.scores(form.matrix, scores.data());
+  for (Index i = 0; i < n; ++i) weights[i] = base ? base[i] : 1;
+  const Link<T> link = rule.link<T>();
+  WeightSums totals{};
+  for (Index first = 0; first < n; first += kRun) {
+    T sums[2] = {};
+    tile_ops<T>().weigh_scores(&scores[first], kRun, link, &weights[first], &slopes[first], sums);
+    totals.spread += sums[0];
+    totals.divergence += sums[1];
   }
   split.moments(weights.data(), moments);
-  return spread;
+  if (slope_moments) split.moments(slopes.data(), slope_moments);
+  return totals;
 }
 
 #define STABLEFIT_INSTANTIATE(T)                                                                 \
   template void weighted_moments(const SparseRows<T>&, const T*, const FeatureMap<T>&, double*); \
   template void row_scores(const SparseRows<T>&, const FeatureMap<T>&, const double*, T*);       \
-  template double dual_pass(const SparseRows<T>&, const T*, const FeatureMap<T>&, const double*, \
-                            T, T, double*);
+  template WeightSums dual_pass(const SparseRows<T>&, const T*, const FeatureMap<T>&, Form,      \
+                                WeightRule, double*, double*);
 STABLEFIT_INSTANTIATE(float)
 STABLEFIT_INSTANTIATE(double)
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "cpu/feature_map.hpp"
+#include "cpu/passes.hpp"
 
 namespace stablefit {
 
@@ -26,7 +26,7 @@ template <class T>
 void row_scores(const SparseRows<T>& x, const FeatureMap<T>& map, const double* form, T* scores);
 
 template <class T>
-double dual_pass(const SparseRows<T>& x, const T* base, const FeatureMap<T>& map,
-                 const double* form, T low, T high, double* moments);
+WeightSums dual_pass(const SparseRows<T>& x, const T* base, const FeatureMap<T>& map, Form form,
+                     WeightRule rule, double* moments, double* slope_moments);
 
 }  // namespace stablefit

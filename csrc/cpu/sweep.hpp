@@ -44,8 +44,9 @@ struct SweepSizes {
 
 // Calls visit(step) for each tile, and returns the totals of step.sums. Null weights mean ones.
 template <class T, class Visit>
-Buffer<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
+Buffer<double> sweep(const TileOps<T>& ops, SideBySide<const T> both, const T* weights,
                      const FeatureMap<T>& map, SweepSizes sizes, Visit visit) {
+  const Matrix<const T> x = both.right;
   constexpr Index kStrip = kStripBytes / sizeof(T), kLine = 64 / sizeof(T);
   const Index columns = 1 + map.features();
   const Index tile_rows = std::min(8 * kStrip, round_up(x.rows, kStrip));
@@ -71,7 +72,7 @@ Buffer<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
       const Index rows = std::min(tile_rows, end - first), padded = round_up(rows, kStrip);
       // After a task's last tile, this worker will most likely take the task `workers` further on.
       const Index next = first + rows < end ? first + rows : (task + workers) * task_rows;
-      map.fill(ops, slice(x, first, rows), {ones + stride, padded, columns - 1, stride});
+      map.fill(ops, slice(both, first, rows), {ones + stride, padded, columns - 1, stride});
       std::copy_n(weights ? weights + first : ones, rows, tile_weights);
       std::fill(tile_weights + rows, tile_weights + padded, T{0});
       visit(Step<T>{.first_row = first,
@@ -90,6 +91,12 @@ Buffer<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
   };
   parallel_for(tasks, workers, run, sizes.sums ? std::function<void(int)>(merge) : nullptr);
   return totals;
+}
+
+template <class T, class Visit>
+Buffer<double> sweep(const TileOps<T>& ops, Matrix<const T> x, const T* weights,
+                     const FeatureMap<T>& map, SweepSizes sizes, Visit visit) {
+  return sweep(ops, SideBySide<const T>{{}, x}, weights, map, sizes, visit);
 }
 
 }  // namespace stablefit

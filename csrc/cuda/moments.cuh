@@ -7,7 +7,7 @@
 // not in the tile: the thread that loads a pack adds it up.
 //
 // Sums go to float64 after each run of stages. Blocks write parts, which are added in order. There
-// are no atomics, so results repeat exactly on one model of card.
+// are no atomics, so results repeat exactly on one model of GPU.
 #pragma once
 
 #include "cuda/narrow.cuh"

@@ -19,7 +19,7 @@ namespace stablefit::cuda {
 struct Queue {
   int device;
   std::uintptr_t stream;
-  Index processors;  // the card's multiprocessors
+  Index processors;  // the GPU's multiprocessors
 };
 
 struct Grid {

@@ -28,7 +28,7 @@ _HOMES = {
     "_weighers.target": ["TargetBalancer"],
     "_weighers.vsr": ["VSR"],
 }
-_MODULES = ["baselines", "datasets", "kernels", "metrics"]
+_MODULES = ["baselines", "datasets", "exceptions", "kernels", "metrics"]
 _NEED_EXTRAS = ["distributed", "plot", "spark", "torch"]
 __all__ = sorted([*_MODULES, *(name for names in _HOMES.values() for name in names)])
 

@@ -2,6 +2,7 @@
 from stablefit import baselines as baselines
 from stablefit import datasets as datasets
 from stablefit import distributed as distributed
+from stablefit import exceptions as exceptions
 from stablefit import kernels as kernels
 from stablefit import metrics as metrics
 from stablefit import plot as plot

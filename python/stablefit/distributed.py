@@ -1,7 +1,7 @@
 """Fits over rows that are spread among the ranks of torch.distributed."""
 
 from dataclasses import replace as _replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from stablefit._utils.extras import require as _require
 
@@ -11,9 +11,11 @@ import torch.distributed as _dist
 
 from stablefit._data.comm import Comm as _Comm
 from stablefit._data.torch_comm import comm_of as _comm_of
+from stablefit._io.inputs import training_data as _training_data
 from stablefit._io.stream import Stream as _Stream
+from stablefit._utils.types import TableLike as _TableLike
+from stablefit._utils.types import VectorLike as _VectorLike
 from stablefit._weighers.base import Weigher as _Weigher
-from stablefit._weighers.target import TargetBalancer as _TargetBalancer
 
 __all__ = ["fit", "share"]
 
@@ -22,12 +24,13 @@ _W = TypeVar("_W", bound=_Weigher)
 
 def fit(
     weigher: _W,
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    X: _TableLike,
+    y: _VectorLike = None,
+    sample_weight: _VectorLike = None,
     *,
-    group: Any = None,
-    target: Any = None,
+    group: "_dist.ProcessGroup | None" = None,
+    target: _TableLike = None,
+    target_weight: _VectorLike = None,
 ) -> _W:
     """Fit a weigher to all ranks' rows. Every rank calls this, with the same options.
 
@@ -44,7 +47,7 @@ def fit(
         As for the weigher's ``fit``, for this rank's rows.
     group : ProcessGroup, optional
         By default, all ranks.
-    target : table or mapping
+    target, target_weight
         For a `TargetBalancer`: the whole target, on every rank.
 
     Returns
@@ -54,14 +57,12 @@ def fit(
     """
     if not isinstance(weigher, _Weigher):
         raise ValueError(f"weigher must be a stablefit weigher; got {type(weigher).__name__}.")
-    if isinstance(weigher, _TargetBalancer):
-        return weigher._fit(X, y, sample_weight, _ranks(group), target)
-    if target is not None:
+    if (target is not None or target_weight is not None) and not weigher._takes_target:
         raise ValueError(f"A {type(weigher).__name__} takes no target.")
-    return weigher._fit(X, y, sample_weight, _ranks(group))
+    return weigher._fit(_training_data(X, y, sample_weight, _ranks(group)), target, target_weight)
 
 
-def share(stream: _Stream, *, group: Any = None) -> _Stream:
+def share(stream: _Stream, *, group: "_dist.ProcessGroup | None" = None) -> _Stream:
     """A Stream that the ranks read together, each its own share of the rows.
 
     Every rank then makes the same calls: a weigher's ``fit`` or ``weigh`` with it, and its
@@ -74,7 +75,7 @@ def share(stream: _Stream, *, group: Any = None) -> _Stream:
     return shared
 
 
-def _ranks(group: Any) -> _Comm:
+def _ranks(group: "_dist.ProcessGroup | None") -> _Comm:
     if not _dist.is_initialized():
         raise ValueError("Call torch.distributed.init_process_group first, as under torchrun.")
     return _comm_of(group)

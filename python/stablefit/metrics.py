@@ -1,9 +1,9 @@
 """How a model's error varies between environments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from inspect import unwrap
-from typing import Any
+from types import FunctionType, MethodType
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from stablefit._utils.validation import as_floats, check_choice, check_finite, l
 
 __all__ = ["EnvironmentErrors", "environment_errors", "non_iid_index", "worst_environment_scorer"]
 
-_METRICS = {
+_METRICS: dict[str, Callable[[Array, Array], float]] = {
     "rmse": root_mean_squared_error,
     "mse": mean_squared_error,
     "mae": mean_absolute_error,
@@ -55,13 +55,13 @@ class EnvironmentErrors:
         That class and environment.
     """
 
-    errors: dict[Any, float]
+    errors: dict[Hashable, float]
     mean: float
     std: float
     worst: float
     pooled: float | None = field(default=None, compare=False)
     worst_group: float | None = field(default=None, compare=False)
-    worst_group_name: tuple[Any, Any] | None = field(default=None, compare=False)
+    worst_group_name: tuple[Hashable, Hashable] | None = field(default=None, compare=False)
 
 
 def environment_errors(
@@ -69,7 +69,7 @@ def environment_errors(
     y_pred: ArrayLike,
     environments: ArrayLike,
     *,
-    metric: str | Callable[[Any, Any], float] = "rmse",
+    metric: str | Callable[[Array, Array], float] = "rmse",
     classes: ArrayLike | None = None,
 ) -> EnvironmentErrors:
     """Measure the error in each environment.
@@ -78,7 +78,7 @@ def environment_errors(
     ----------
     y_true : array of shape (n_rows,)
     y_pred : array of shape (n_rows,) or (n_rows, n_classes)
-        For "log_loss" and "roc_auc", probabilities: of each class, or of two the second's.
+        For "log_loss" and "roc_auc", each class's probability, or with two classes the second's.
     environments : array of shape (n_rows,)
         Each row's environment, as any label.
     metric : {"rmse", "mse", "mae", "error_rate", "log_loss", "roc_auc"} or callable, default="rmse"
@@ -106,13 +106,15 @@ def environment_errors(
             raise ValueError(f"{name} has shape {array.shape}, but environments has {codes.shape}.")
         if array.dtype.kind == "f" or metric in ("rmse", "mse", "mae"):
             check_finite(as_floats(array, name), name=name)
-    function: Any = _METRICS.get(metric, metric) if isinstance(metric, str) else metric
-    if metric in _ON_PROBABILITIES:
-        arrays["y_true"], arrays["y_pred"] = _as_classes(metric, classes, **arrays)
-        function = _log_loss if metric == "log_loss" else _area_missed
-    errors = np.array(
-        [function(*(a[rows] for a in arrays.values())) for rows in members(codes)], float
-    )
+    truth, predicted = arrays.values()
+    if callable(metric):
+        function = metric
+    elif metric in _ON_PROBABILITIES:
+        truth, predicted = _as_classes(metric, classes, truth, predicted)
+        function = _log_loss if metric == "log_loss" else _one_minus_auc
+    else:
+        function = _METRICS[metric]
+    errors = np.array([function(truth[rows], predicted[rows]) for rows in members(codes)], float)
     if not np.isfinite(errors).all():
         label = labels.tolist()[np.argmin(np.isfinite(errors))]
         cause = "has only one class" if metric == "roc_auc" else "gives an error that is not finite"
@@ -122,12 +124,14 @@ def environment_errors(
         mean=float(errors.mean()),
         std=float(errors.std(ddof=1)) if len(errors) > 1 else 0.0,
         worst=float(errors.max()),
-        pooled=float(function(*arrays.values())),
+        pooled=float(function(truth, predicted)),
     )
 
 
-def _as_classes(metric: object, classes: Any, y_true: Array, y_pred: Array) -> tuple[Array, Array]:
-    """A flag and a probability for each row and class."""
+def _as_classes(
+    metric: str, classes: ArrayLike | None, y_true: Array, y_pred: Array
+) -> tuple[Array, Array]:
+    """Indicators of the true classes and the probabilities, both of shape (n_rows, n_classes)."""
     classes = label_codes(y_true, "y_true")[0] if classes is None else np.asarray(classes)
     flags, p = y_true.reshape(len(y_true), 1) == classes, as_floats(y_pred, "y_pred")
     if not flags.any(axis=1).all():
@@ -148,14 +152,16 @@ def _log_loss(flags: Array, p: Array) -> float:
     return float(log_loss(flags.argmax(axis=1), p, labels=np.arange(p.shape[1])))
 
 
-def _area_missed(flags: Array, p: Array) -> float:
+def _one_minus_auc(flags: Array, p: Array) -> float:
     present = flags.any(axis=0)
     return 1 - roc_auc_score(flags[:, present], p[:, present]) if present.sum() > 1 else np.nan
 
 
 def worst_environment_scorer(
-    metric: str | Callable[[Any, Any], float] | None = None, *, response_method: str | None = None
-) -> Any:
+    metric: str | Callable[[Array, Array], float] | None = None,
+    *,
+    response_method: str | None = None,
+) -> "_WorstEnvironment":
     """A scorer for scikit-learn's searches: minus the error in the worst held-out environment.
 
     It needs metadata routing, and ``environments=`` in the search's ``fit``::
@@ -182,7 +188,7 @@ def worst_environment_scorer(
 
 @dataclass(frozen=True)
 class _WorstEnvironment:
-    metric: Any
+    metric: str | Callable[[Array, Array], float] | None
     response_method: str | None = None
 
     def __call__(
@@ -194,29 +200,35 @@ class _WorstEnvironment:
                 " and pass environments= to the search's fit."
             )
         metric = self.metric or ("error_rate" if is_classifier(estimator) else "rmse")
-        metric = (
-            "log_loss" if metric is log_loss else "roc_auc" if metric is roc_auc_score else metric
-        )
+        if metric is log_loss:
+            metric = "log_loss"
+        elif metric is roc_auc_score:
+            metric = "roc_auc"
         method = self.response_method or _response_for(metric, estimator)
-        if not hasattr(estimator, method):
+        respond = getattr(estimator, method, None)
+        if respond is None:
             raise ValueError(f"This metric needs {method}, which {type(estimator).__name__} lacks.")
-        output, classes = getattr(estimator, method)(X), getattr(estimator, "classes_", None)
+        output, classes = respond(X), getattr(estimator, "classes_", None)
         if method == "predict_proba" and output.shape[1] == 2:
             output = output[:, 1]
         return -environment_errors(y, output, environments, metric=metric, classes=classes).worst
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner="worst_environment_scorer")
         request.score.add_request(param="environments", alias=True)
         return request
 
 
-def _response_for(metric: Any, estimator: Estimator) -> str:
+def _response_for(metric: str | Callable[[Array, Array], float], estimator: Estimator) -> str:
+    """The estimator's method whose output the metric takes."""
     if metric == "roc_auc" and not hasattr(estimator, "predict_proba"):
         return "decision_function"
-    code = getattr(unwrap(metric), "__code__", None) if callable(metric) else None
-    named = code and {"y_prob", "y_proba", "y_score"}.intersection(code.co_varnames[1:2])
-    return "predict_proba" if named or metric in _ON_PROBABILITIES else "predict"
+    if isinstance(metric, str):
+        return "predict_proba" if metric in _ON_PROBABILITIES else "predict"
+    function = unwrap(metric)
+    names = function.__code__.co_varnames if isinstance(function, FunctionType | MethodType) else ()
+    takes_probabilities = len(names) > 1 and names[1] in ("y_prob", "y_proba", "y_score")
+    return "predict_proba" if takes_probabilities else "predict"
 
 
 def non_iid_index(
@@ -224,7 +236,7 @@ def non_iid_index(
     train_labels: ArrayLike,
     test_features: ArrayLike,
     test_labels: ArrayLike,
-) -> dict[Any, float]:
+) -> dict[Hashable, float]:
     """NICO's non-i.i.d. index: how far each class's features move from training to test.
 
     It is ‖(training mean − test mean) / standard deviation over both‖₂. Constant features count 0.
@@ -256,15 +268,16 @@ def non_iid_index(
         if train[label].shape[1] != test[label].shape[1]:
             raise ValueError("train_features and test_features have different numbers of columns.")
         both, count = np.vstack([train[label], test[label]], dtype=np.float64), len(train[label])
-        both -= both[0]
-        deviation, gap = both.std(axis=0), both[:count].mean(axis=0) - both[count:].mean(axis=0)
-        indices[label] = float(np.linalg.norm(gap[deviation > 0] / deviation[deviation > 0]))
+        both -= both[0]  # so that a constant feature has a deviation of exactly 0
+        shift = both[:count].mean(axis=0) - both[count:].mean(axis=0)
+        deviation = both.std(axis=0)
+        indices[label] = float(np.linalg.norm(shift[deviation > 0] / deviation[deviation > 0]))
     if not indices:
         raise ValueError("train_labels and test_labels have no class in common.")
     return indices
 
 
-def _by_class(features: ArrayLike, labels: ArrayLike, side: str) -> dict[Any, Any]:
+def _by_class(features: ArrayLike, labels: ArrayLike, side: str) -> dict[Hashable, Array]:
     matrix = as_floats(features, f"{side}_features")
     classes, codes = label_codes(labels, f"{side}_labels")
     if matrix.ndim != 2 or len(matrix) != len(codes):

@@ -47,7 +47,7 @@ def test_parquet_has_numbers_as_numbers(frame):
     assert run("reweight in.csv -o o.parquet --exclude a --weight-name w -q") == 0
     assert run("reweight o.parquet -o again.parquet --exclude a,w -q") == 0
     result = pq.read_table("again.parquet").to_pandas()
-    assert np.array_equal(result["a"], X[:, 0]) and result["id"].tolist() == frame["id"].tolist()
+    assert np.array_equal(result["b"], X[:, 1]) and result[["a", "id"]].equals(frame[["a", "id"]])
     assert np.array_equal(result["w"], result["weight"])
 
 
@@ -129,10 +129,10 @@ import os, resource, sys
 from stablefit._cli import main
 from stablefit._io import write
 lines = write._lines
-def failing(batch, delimiter):
+def failing(batch, *layout):
     if len(batch) > 1:
         {fault}
-    return lines(batch, delimiter)
+    return lines(batch, *layout)
 write._lines = failing
 sys.exit(main("reweight in.csv -o o.csv".split()))
 """)
@@ -147,7 +147,7 @@ def test_text_that_a_spreadsheet_would_run(frame, capsys):
     assert run("reweight in.csv -o o.csv -q --keep -") == 0
     assert "'=name', which a spreadsheet would run" in capsys.readouterr().err
     assert pd.read_csv("o.csv")["=name"][:10].tolist() == cells
-    assert run("reweight in.csv -o o.csv -q --keep - --escape-formulas") == 0
+    assert run("reweight in.csv -o o.csv -q --keep - --escape-formulas --exclude id note") == 0
     assert capsys.readouterr().err == ""
     result = pd.read_csv("o.csv", dtype=str)
     assert result["'=name"][:10].tolist() == ["'" + cell for cell in cells[:6]] + cells[6:]
@@ -173,3 +173,10 @@ def test_an_ascii_locale(frame, tmp_path):
     expected = sf.Decorrelator().fit(X[:, [0, 2]]).weights_
     assert_close(pd.read_csv("größen.csv")["weight"], expected, 1e-12)
     assert "größe" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_letters_that_the_figures_font_lacks_give_no_warning(frame, tmp_path, capsys):
+    frame[["a", "b"]].rename(columns={"a": "価格"}).to_csv("in.csv", index=False)
+    assert run("reweight in.csv -o o.npy -q --report r.html") == 0
+    assert capsys.readouterr().err == ""
+    assert "価格" in (tmp_path / "r.html").read_text("utf-8")

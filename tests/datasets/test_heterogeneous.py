@@ -6,7 +6,7 @@ from stablefit.datasets import make_anticausal, make_mixed_selection_bias
 
 def test_mixed_selection_bias():
     (X, y, rates), test = make_mixed_selection_bias(n_test=10, random_state=0)
-    assert [part.tolist() for part in np.unique(rates, return_counts=True)] == [
+    assert [array.tolist() for array in np.unique(rates, return_counts=True)] == [
         [-1.1, 1.5],
         [100, 1900],
     ]

@@ -14,6 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import stablefit as sf
+from documented_weigher import AnchorDecorrelator
 from support import correlated, uneven_weights
 
 TIGHT = {"tol": 1e-9, "min_ess": 0.7}
@@ -34,9 +35,11 @@ def fits():
         "rff": (rff, X[:40_000], None, None),
         "frame": (sf.Decorrelator(**TIGHT), frame, None, base),
         "wide": (sf.Decorrelator(**TIGHT), correlated(200, 40), None, None),
+        "new weigher": (AnchorDecorrelator(anchor="x1", **TIGHT), X, None, base),
         "halves": (sf.GlobalBalancer(**TIGHT), X, None, base),
         "codes": (sf.Decorrelator(**TIGHT), coded, None, base[:40_000]),
         "rare": (sf.Decorrelator(**TIGHT), np.hstack([X[:9000, :1], X[:9000] > 3.3]), None, None),
+        "entropy": (sf.ConfounderBalancer(objective="entropy", tol=1e-9), X, arms, base),
         "att": (sf.ConfounderBalancer(estimand="att", tol=1e-9), X, arms > 1, base),
         "srdo": (sf.SRDO(), X[:3000], None, None),
         "balancer": (sf.ConfounderBalancer(**TIGHT), X, arms, None),

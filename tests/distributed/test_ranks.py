@@ -1,12 +1,7 @@
 """Real ranks on loopback, against one process."""
 
-import os
 import pickle
-import socket
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,33 +9,8 @@ import pytest
 
 import stablefit as sf
 from distributed import ranks
+from distributed.launch import launch
 from support import assert_close
-
-
-def launch(size, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    shared = os.environ | {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": port,
-        "WORLD_SIZE": str(size),
-        "OMP_NUM_THREADS": "1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-    }
-    command = [sys.executable, *map(str, arguments)]
-    processes = [
-        subprocess.Popen(
-            command, env=shared | {"RANK": str(rank)}, stderr=subprocess.PIPE, text=True
-        )
-        for rank in range(size)
-    ]
-    try:
-        return [(process.communicate(timeout=300)[1], process.returncode) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
 
 
 @pytest.fixture(scope="module")

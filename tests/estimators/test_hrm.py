@@ -183,7 +183,7 @@ class TestAwkwardInput:
         assert np.flatnonzero(~support).tolist() == [9, 11]
 
     def test_more_environments_than_the_data_holds(self, data):
-        X, y, _ = (part[::10] for part in data[0])
+        X, y, _ = (array[::10] for array in data[0])
         model = sf.HRMRegressor(n_environments=20).fit(X, y)
         assert model.score(X, y) > 0.95
 

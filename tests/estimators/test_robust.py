@@ -66,7 +66,7 @@ def test_eiil_is_irm_on_the_split_that_least_squares_violates_most(data):
 def test_weights_scales_and_awkward_columns(data, model):
     X, y, environments = data[0]
     counts = np.random.default_rng(0).integers(3, size=len(y))
-    expected = model.fit(*(part.repeat(counts, axis=0) for part in data[0])).predict(X)
+    expected = model.fit(*(array.repeat(counts, axis=0) for array in data[0])).predict(X)
     moved = np.column_stack([X * 1e3 + 5e4, np.ones(len(y))])
     assert_close(model.fit(moved, y, environments, counts).predict(moved), expected, 1e-3)
     assert model.fit(X[:, [0, 0, 1]], np.full(len(y), 7), environments).predict(X[:1, :3]) == [7]

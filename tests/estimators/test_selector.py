@@ -75,11 +75,22 @@ def test_too_few_rows_keep_everything_and_say_so():
         assert sf.StableSelector().fit(correlated(20, 30), np.arange(20.5)[:20]).support_.all()
 
 
-def test_influence_is_the_derivative_in_a_rows_count():
-    X, Y = np.split(correlated(30, 4), [3], axis=1)
-    weights, counts = uneven_weights(30), uneven_weights(30, seed=2)
-    expected = finite_differences(lambda at: Fit.of(X, Y, weights, at).coef[1, 0], counts)
-    assert_close(Fit.of(X, Y, weights, counts).influence(0)[:, 1], expected, 1e-6)
+def test_covariances_come_from_the_derivatives_in_the_rows_counts():
+    table, counts = correlated(30, 5) + 0.5, uneven_weights(30, seed=2)
+
+    def influence(weights, column):
+        def coefficient(at):
+            root = np.sqrt(weights * at)[:, None]
+            design = np.column_stack([table[:, 2:], np.ones(30)])
+            return np.linalg.lstsq(root * design, root * table[:, :2])[0][column, 1]
+
+        return finite_differences(coefficient, counts)
+
+    weights = uneven_weights(30), 1.0
+    weighted, plain = (np.array([influence(w, j) for j in range(3)]) for w in weights)
+    first, second = (Fit.of(table, 2, w, counts) for w in weights)
+    assert_close(first.covariance(second, 1), (weighted * counts) @ plain.T, 1e-6)
+    assert_close(first.covariance(first, 1), (weighted * counts) @ weighted.T, 1e-6)
 
 
 @pytest.mark.parametrize("kind", ["noisy", "reversed"])

@@ -1,4 +1,4 @@
-"""Every format, folder and lazy table gives the weights of the same table in memory."""
+"""Every format, folder and lazy table gives the values and weights of the same table in memory."""
 
 import json
 from datetime import datetime
@@ -13,6 +13,7 @@ import pytest
 from pyarrow import csv, orc
 
 import stablefit as sf
+from files.encoded import assert_reads
 from stablefit._cli import main
 from support import assert_close, regional, weights_of
 
@@ -64,8 +65,9 @@ def test_partitioned_folders_in_every_format(tmp_path, name):
         folder.mkdir(parents=True)
         rows = TABLE.filter(ds.field("region") == region).drop_columns("region")
         WRITERS[name](rows, str(folder / name))
-        WRITERS[name](rows, str(folder / f"_{name}"))
+        WRITERS[name](rows, str(folder / f"._{name}"))
     (tmp_path / "t" / "README.md").write_text("Sales by region.")
+    assert_reads(tmp_path / "t", TABLE)
     assert_close(weights_of(tmp_path / "t"), EXPECTED, 1e-7)
     assert main(["reweight", str(tmp_path / "t"), "-o", str(tmp_path / "o.parquet"), "-q"]) == 0
     written = pq.read_table(tmp_path / "o.parquet")
@@ -78,6 +80,7 @@ def test_a_folder_of_arrays_gains_its_partition_column(tmp_path):
     for flag, rows in enumerate(np.split(X[:, :2], [200])):
         (tmp_path / f"late={flag}").mkdir()
         np.save(tmp_path / f"late={flag}" / "x.npy", rows)
+    assert_reads(tmp_path, X)
     assert_close(weights_of(tmp_path), weights_of(X), 1e-7)
 
 
@@ -91,6 +94,8 @@ def test_json_lines_whose_keys_and_types_come_late(tmp_path, monkeypatch):
     (tmp_path / "t.jsonl").write_text("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows)), "utf-8")
     ours, expected = (weights_of(X, missing="fill") for X in (tmp_path / "t.jsonl", frame))
     assert_close(ours, expected, 1e-7)
+    as_the_keys_come = frame[["a", "ok", "b", "region"]]
+    assert_reads(tmp_path / "t.jsonl", as_the_keys_come.dropna(), missing="drop")
 
 
 def test_json_passes_through_as_it_was_written(tmp_path):
@@ -112,6 +117,7 @@ def test_json_passes_through_as_it_was_written(tmp_path):
 def test_json_files_that_lack_a_key(tmp_path):
     write_json(TABLE[:100].drop_columns("b"), str(tmp_path / "0.json"))
     write_json(TABLE[100:], str(tmp_path / "1.json"))
+    assert_reads(tmp_path, TABLE[100:].select(["a", "ok", "region", "b"]), missing="drop")
     expected = weights_of(TABLE[100:])
     assert_close(weights_of(tmp_path, missing="drop"), np.r_[np.zeros(100), expected], 1e-7)
 
@@ -143,6 +149,7 @@ def test_numbers_that_were_saved_as_strings(tmp_path):
     table = regional(60)
     table = table.set_column(0, "a", [np.r_[3, table["a"][1:]]])
     write_json(table.set_column(0, "a", table["a"].cast("string")), str(tmp_path / "t.jsonl"))
+    assert_reads(tmp_path / "t.jsonl", table)
     assert_close(weights_of(tmp_path / "t.jsonl"), weights_of(table), 1e-7)
 
 
@@ -181,6 +188,7 @@ class OnlyAStream:
     ids=["stream", "dataset", "polars", "reader"],
 )
 def test_lazy_tables(make):
+    assert_reads(make(), TABLE)
     weigher = sf.Decorrelator(tol=1e-9).fit(make())
     assert_close(weigher.weights_, EXPECTED, 1e-7)
     assert_close(weigher.weigh(make()), EXPECTED, 1e-7)
@@ -190,6 +198,7 @@ def test_a_dataset_keeps_its_partitions_and_its_filter(tmp_path):
     ds.write_dataset(TABLE, tmp_path, format="ipc", partitioning=["region"])
     found = ds.dataset(tmp_path, format="ipc", partitioning=["region"]).filter(ds.field("a") > 0)
     assert_close(weights_of(found), weights_of(TABLE.filter(ds.field("a") > 0)), 1e-7)
+    assert_reads(found, TABLE.filter(ds.field("a") > 0))
     assert_close(weights_of(found.scanner()), weights_of(found), 1e-7)
 
 
@@ -225,7 +234,7 @@ def test_a_table_format_is_never_read_as_loose_files(tmp_path, marker, kind):
 
 def test_a_folder_named_metadata_is_no_table(tmp_path):
     (tmp_path / "metadata").mkdir()
-    (tmp_path / "metadata" / "columns.json").write_text("{}")
+    (tmp_path / "metadata" / "schema.json").write_text("{}")
     pq.write_table(TABLE, tmp_path / "t.parquet")
     assert_close(weights_of(tmp_path), EXPECTED, 1e-7)
     assert_close(weights_of(f"file://{tmp_path}/t.parquet"), EXPECTED, 1e-7)

@@ -9,6 +9,7 @@ import pytest
 from scipy.io import savemat
 
 import stablefit as sf
+from files.encoded import assert_reads, one_hot, table_of
 from support import assert_close, correlated, uneven_weights
 
 TIGHT = {"tol": 1e-9, "min_ess": 0.7, "random_state": 0}
@@ -30,8 +31,8 @@ def table(n):
 @pytest.mark.parametrize("features", ["rank", "linear", "rff"])
 def test_parquet_matches_memory(tmp_path, features):
     frame, base = table(40_000), uneven_weights(40_000)
-    for number, part in zip([2, 10], np.split(np.arange(40_000), [700]), strict=True):
-        frame.assign(w=base).iloc[part].to_parquet(tmp_path / f"part-{number}.parquet", index=False)
+    for number, rows in zip([2, 10], np.split(np.arange(40_000), [700]), strict=True):
+        frame.assign(w=base).iloc[rows].to_parquet(tmp_path / f"part-{number}.parquet", index=False)
     (tmp_path / "_SUCCESS").touch()
     weigher = sf.Decorrelator(features=features, n_frequencies=2, **TIGHT)
     expected = weigher.fit(frame, sample_weight=base).weights_
@@ -48,6 +49,7 @@ def test_blocks_written_beside_the_reader(tmp_path, monkeypatch, width):
     frame = pd.DataFrame(correlated(5000, width)).add_prefix("x")
     frame.loc[::7, "x1"] = frame.loc[4500:, "x2"] = None
     frame.to_parquet(tmp_path / "t.parquet", row_group_size=500)
+    assert_reads(tmp_path / "t.parquet", frame.dropna(), missing="drop")
     weigher = sf.Decorrelator(missing="drop", **TIGHT)
     assert_close(weigher.fit(tmp_path / "t.parquet").weights_, weigher.fit(frame).weights_, 1e-7)
     monkeypatch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "wb", 0))  # noqa: SIM115
@@ -59,8 +61,9 @@ def test_blocks_written_beside_the_reader(tmp_path, monkeypatch, width):
 def test_batches_are_read_once(convert):
     frame = table(900)
     frame.loc[:299, "a"] = frame.loc[:299, "a"].round()
-    parts = [frame[:300].astype({"a": int}), frame[300:300], frame[300:]]
-    stream = sf.Stream(convert(part) for part in parts)
+    batches = [frame[:300].astype({"a": int}), frame[300:300], frame[300:]]
+    stream = sf.Stream(convert(batch) for batch in batches)
+    assert_reads(stream, frame)
     for floor in (0.6, 0.9):
         weigher = sf.Decorrelator(min_ess=floor, tol=1e-9)
         assert_close(weigher.fit(stream).weights_, weigher.fit(frame).weights_, 1e-7)
@@ -75,6 +78,18 @@ def test_arrays_in_every_form(tmp_path, dtype):
     files = [path, tmp_path / "swapped.npy", tmp_path / "x.mat"]
     for source in [*files, np.load(path, mmap_mode="r"), iter(np.split(X, 3))]:
         assert np.array_equal(sf.Decorrelator().fit(source).weights_, expected)
+    for source in [*files, np.load(path, mmap_mode="r"), iter(np.split(X, 3))]:
+        assert_reads(source, X, tolerance=0)
+
+
+def test_the_target_and_the_existing_weights_are_read_beside_the_features(tmp_path):
+    frame, base = table(200), uneven_weights(200)
+    frame.assign(w=base).to_csv(tmp_path / "t.csv", index=False)
+    for y in ("a", "site"):
+        read = table_of(tmp_path / "t.csv", y, "w")
+        assert np.array_equal(read.rows.X[:], one_hot(frame.drop(columns=y)))
+        assert read.target[:].tolist() == frame[y].tolist()
+        assert_close(read.rows.sample_weight[:], base / base.max(), 1e-15)
 
 
 def test_changes_to_a_private_map_survive(tmp_path):
@@ -86,7 +101,7 @@ def test_changes_to_a_private_map_survive(tmp_path):
 
 def test_nothing_of_the_size_of_the_rows_is_allocated(tmp_path, monkeypatch):
     monkeypatch.setattr("stablefit._data.rows.Rows.step", 4096)
-    monkeypatch.setattr("stablefit._data.disk.walk.__kwdefaults__", {"step": 4096})
+    monkeypatch.setattr("stablefit._data.disk.row_blocks.__kwdefaults__", {"step": 4096})
     np.save(tmp_path / "x.npy", correlated(1_000_000, 2, np.float32))
     X = np.load(tmp_path / "x.npy", mmap_mode="r")
     tracemalloc.start()
@@ -117,7 +132,7 @@ def test_balancer_takes_its_treatment_by_name(tmp_path, treatment):
     assert streamed.effect(frame["c"]) == pytest.approx(direct.effect(whole["c"]), abs=1e-6)
 
 
-def test_new_rows_with_gaps_and_unknown_levels():
+def test_new_rows_with_missing_values_and_unknown_levels():
     frame = table(2000)
     weigher, new = sf.Decorrelator().fit(frame), frame[:3].copy()
     new.loc[0, "a"], new.loc[1, "site"] = np.nan, "new"
@@ -132,7 +147,7 @@ def test_pandas_indices_and_categories_in_parquet(tmp_path):
     frame = table(300).assign(site=pd.Categorical([10, 30, 20] * 100))
     frame.set_index(pd.Index(np.arange(300) ** 2, name="cust")).to_parquet(tmp_path / "t.parquet")
     frame.to_csv(tmp_path / "other.csv")
-    with pytest.warns(UserWarning, match=r"such as other\.csv, which were not read"):
+    with pytest.warns(UserWarning, match=r"other\.csv': of another kind"):
         weights = sf.Decorrelator().fit(tmp_path).weights_
     assert_close(weights, sf.Decorrelator().fit(frame).weights_, 1e-9)
 
@@ -213,6 +228,7 @@ def test_other_writers_types(tmp_path, numbers, labels):
     typed = pa.table(frame).set_column(0, "a", a).set_column(3, "site", site)
     pq.write_table(typed, tmp_path / "t.parquet")
     expected = sf.Decorrelator().fit(frame).weights_
+    assert_reads(tmp_path / "t.parquet", frame)
     for source in (typed, tmp_path / "t.parquet"):
         assert_close(sf.Decorrelator().fit(source).weights_, expected, 1e-9)
 

@@ -1,4 +1,4 @@
-"""Files as people save them give the weights of the clean table, or an error with a cure."""
+"""Files as people save them give the values of the clean table, or an error with a hint."""
 
 import gzip
 
@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import stablefit as sf
+from files.encoded import assert_reads, one_hot
 from support import assert_close, correlated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is not Unicode")
@@ -76,11 +77,19 @@ FORMS = {
 
 
 @pytest.fixture
-def fit(tmp_path):
-    def fit(content, **options):
+def saved(tmp_path):
+    def saved(content):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        stream = sf.Stream(path, **options)
+        return path
+
+    return saved
+
+
+@pytest.fixture
+def fit(saved):
+    def fit(content, **options):
+        stream = sf.Stream(saved(content), **options)
         return sf.Decorrelator().fit(stream).weights_, stream.roles_
 
     return fit
@@ -93,12 +102,58 @@ def test_saved_forms_give_the_same_weights(fit, form):
     assert ("größe" in roles) == ("no header" not in form)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_saved_forms_give_the_same_values(saved, form):
+    scale = [0.01, 0.01, 0.01, 1, 1] if "percent" in form else 1
+    assert_reads(saved(FORMS[form]), one_hot(FRAME) * scale)
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal", "value"),
+    [
+        ("1.234", ".", 1.234),
+        ("1.234", ",", 1234),
+        ("1,234", ".", 1234),
+        ("1,234", ",", 1.234),
+        ("1,234,567.5", None, 1_234_567.5),
+        ("12,34,567.5", None, 1_234_567.5),
+        ("1.234.567,5", None, 1_234_567.5),
+        ("1 234,5", None, 1234.5),
+        ("1'234.5", None, 1234.5),
+        (",5", None, 0.5),
+        ("1,5e-3", None, 0.0015),
+        ("-1,5E+3", None, -1500),
+        ("+7", None, 7),
+        ("−7", None, -7),
+        ("7.5-", None, -7.5),
+        ("(7.5)", None, -7.5),
+        ("$(1,200.50)", None, -1200.5),
+        ("$-3", None, -3),
+        ("3,50 €", None, 3.5),
+        ("12.5%", None, 0.125),
+        ("-12,5 %", None, -0.125),
+    ],
+)
+def test_the_value_of_a_cell(saved, cell, decimal, value):
+    path = saved(f"a\tb\n{cell}\t4\n2\t9\n")
+    assert_reads(path, np.array([[value, 4], [2, 9]]), decimal=decimal)
+
+
+@pytest.mark.parametrize(("other", "values"), [("0,5", [1234, 0.5]), ("0.5", [1.234, 0.5])])
+def test_another_column_settles_the_decimal_mark(saved, other, values):
+    assert_reads(saved(f"a;b\n1.234;{other}\n7;2\n"), np.array([values, [7, 2]]))
+
+
+def test_true_and_false_are_one_and_zero(saved):
+    assert_reads(saved("a,b\nTRUE,1.5\nfalse,2\nTrue,7\n"), np.array([[1, 1.5], [0, 2], [1, 7]]))
+
+
 def with_cell(value):
     return text([*CLEAN[:8], value + CLEAN[8][CLEAN[8].index(",") :], *CLEAN[9:]])
 
 
 @pytest.mark.parametrize("spelling", ["", " ", "NA", "n/a", "NaN", "null", "#N/A", "?", "-", "\\N"])
-def test_missing_values(fit, spelling):
+def test_missing_values(fit, saved, spelling):
     with pytest.raises(ValueError, match=r"'size' has a missing value.* row 8 .*missing='drop'"):
         fit(with_cell(spelling))
     dropped = sf.Decorrelator().fit(FRAME.drop(7)).weights_
@@ -107,6 +162,8 @@ def test_missing_values(fit, spelling):
     filled.loc[7, "size"] = FRAME["size"].drop(7).mean()
     expected = sf.Decorrelator().fit(filled).weights_
     assert_close(fit(with_cell(spelling), missing="fill")[0], expected, 1e-9)
+    assert_reads(saved(with_cell(spelling)), FRAME.drop(7), missing="drop")
+    assert_reads(saved(with_cell(spelling)), filled, 1e-11, missing="fill")
 
 
 AMBIGUOUS = [
@@ -153,11 +210,11 @@ AMBIGUOUS = [
 ]
 
 
-@pytest.mark.parametrize(("content", "message", "cure"), AMBIGUOUS, ids=range(len(AMBIGUOUS)))
-def test_a_doubt_names_the_option_that_settles_it(fit, content, message, cure):
+@pytest.mark.parametrize(("content", "message", "options"), AMBIGUOUS, ids=range(len(AMBIGUOUS)))
+def test_a_doubt_names_the_option_that_settles_it(fit, content, message, options):
     with pytest.raises(ValueError, match=message):
         fit(content)
-    assert np.isfinite(fit(content, **cure)[0]).all()
+    assert np.isfinite(fit(content, **options)[0]).all()
 
 
 BROKEN = {
@@ -180,18 +237,19 @@ def test_broken_files_are_explained(fit, message):
         fit(BROKEN[message])
 
 
-def test_types_and_letters_that_show_late(fit, monkeypatch):
-    monkeypatch.setattr("stablefit._io.text.part._HEAD_BYTES", 200)
-    monkeypatch.setattr("stablefit._io.text.part._BLOCK_BYTES", 256)
+def test_types_and_letters_that_show_late(fit, saved, monkeypatch):
+    monkeypatch.setattr("stablefit._io.text.fragment._HEAD_BYTES", 200)
+    monkeypatch.setattr("stablefit._io.text.fragment._BLOCK_BYTES", 256)
     frame = FRAME.set_axis(list("abcd"), axis=1).sort_values("b", ignore_index=True)
     frame["a"] = frame["a"].round().astype(int).astype(object)
     frame.loc[119, "a"] = 0.5
     frame["d"] = np.where(frame.index < 100, "plain", "spät")
     expected = sf.Decorrelator().fit(frame.astype({"a": float})).weights_
     assert_close(fit(frame.to_csv(index=False).encode("cp1252"))[0], expected, 1e-9)
+    assert_reads(saved(frame.to_csv(index=False).encode("cp1252")), frame.astype({"a": float}))
 
 
-def test_identifiers_dates_and_free_text_are_left_out(fit):
+def test_identifiers_dates_and_free_text_are_left_out(fit, saved):
     rows = np.arange(120)
     extra = {
         "customerId": (rows * 37 % 500, "an identifier"),
@@ -206,6 +264,7 @@ def test_identifiers_dates_and_free_text_are_left_out(fit):
     content = FRAME.assign(**{name: values for name, (values, _) in extra.items()}).to_csv()
     weights, roles = fit(content)
     assert_close(weights, EXPECTED, 1e-9)
+    assert_reads(saved(content), FRAME)
     for name, (_, reason) in extra.items():
         assert roles[name].startswith(f"left out: {reason}")
     roles = fit(content, columns=["size", "n"], categorical="when")[1]
@@ -227,14 +286,16 @@ def test_a_code_for_missing_is_a_number_in_any_spelling(fit):
 def test_new_files_are_read_as_the_training_files_were(tmp_path):
     frame, path = (FRAME[["size", "rate"]].abs() * [1, 1000] + 1000).round(), tmp_path / "t.tsv"
     frame.map(lambda v: german(v)[:-3]).assign(id=7).to_csv(path, sep="\t", index=False)
+    assert_reads(path, frame, decimal=",")
     weigher = sf.Decorrelator().fit(sf.Stream(path, decimal=","))
     assert_close(weigher.weigh(path), weigher.weights_, 1e-12)
     assert_close(weigher.weigh(frame.assign(id=7)), weigher.weights_, 1e-12)
 
 
-def test_an_exponent_is_never_grouped(fit):
+def test_an_exponent_is_never_grouped(fit, saved):
     rows = ["a;b", "1.225e+06;1,5", "500000;2,5", "2e+06;1"]
     assert fit(text(rows))[1] == {"a": "number", "b": "number, decimal comma"}
+    assert_reads(saved(text(rows)), np.array([[1.225e6, 1.5], [5e5, 2.5], [2e6, 1]]))
 
 
 def test_labels_that_differ_only_in_spelling_warn(fit):

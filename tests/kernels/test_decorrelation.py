@@ -163,6 +163,12 @@ def test_results_do_not_depend_on_threads(simd, dtype, shape):
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
+def test_weights_are_equal_by_default(kernel):
+    X = correlated(30, 4)
+    np.testing.assert_equal(kernel(X), kernel(X, np.ones(30)))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
 class TestBadInput:
     @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
     @pytest.mark.parametrize("weight", [0, 1])
@@ -184,7 +190,7 @@ class TestBadInput:
             (np.eye(3), [np.inf, 1, 1], "w contains infinity in row 0"),
             (np.eye(3), [0, 0, 0], "w is zero in every row"),
             (np.eye(3), [1, 1], r"w must have shape \(3,\)"),
-            (np.eye(3), None, r"w must have shape \(3,\)"),
+            (np.eye(3), 1.0, r"w must have shape \(3,\)"),
             (np.ones(3), [1, 1, 1], "X must be two-dimensional"),
             (np.ones((0, 3)), [], "at least one row"),
             (np.eye(3) * 1j, [1, 1, 1], "X must be a dense array of real numbers"),

@@ -19,6 +19,7 @@ from deltalake import DeltaTable, write_deltalake
 from moto.server import ThreadedMotoServer
 
 import stablefit as sf
+from files.encoded import assert_reads
 from stablefit._cli import main
 from support import assert_close, regional, run_python, weights_of
 
@@ -63,12 +64,14 @@ def test_files_and_folders(root):
     with fsspec.open(f"{root}/t.parquet", "wb") as file:
         pq.write_table(TABLE, file)
     for region, rows in frame.groupby("region"):
-        rows.drop(columns="region").to_csv(f"{root}/parts/region={region}/0.csv.gz", index=False)
+        rows.drop(columns="region").to_csv(f"{root}/folder/region={region}/0.csv.gz", index=False)
     frame.to_json(f"{root}/t.jsonl", orient="records", lines=True, double_precision=15)
-    for name in ("t.parquet", "parts", "parts/", "t.jsonl"):
+    for name in ("t.parquet", "folder", "folder/", "t.jsonl"):
+        assert_reads(f"{root}/{name}", TABLE, 1e-10)  # the JSON has 15 decimal places
         assert_close(weights_of(f"{root}/{name}"), EXPECTED, 1e-7)
     with fsspec.open(f"{root}/x.npy", "wb") as file:
         np.save(file, X := frame[["a", "b"]].to_numpy())
+    assert_reads(f"{root}/x.npy", X)
     assert_close(weights_of(f"{root}/x.npy"), weights_of(X), 1e-7)
 
 
@@ -154,6 +157,7 @@ def test_a_delta_table_gives_its_current_rows(tmp_path, server, place):
     )
     DeltaTable(table).delete("a = 99")
     current = DeltaTable(table).to_pyarrow_dataset().to_table()
+    assert_reads(table, current)
     assert_close(by_row(current, weights_of(table)), EXPECTED, 1e-7)
     assert_close(weights_of(DeltaTable(table)), weights_of(table), 1e-7)
     assert len(weights_of(DeltaTable(table, version=0))) == 90
@@ -189,6 +193,7 @@ def test_what_is_near_a_delta_table(tmp_path):
 def test_duckdb():
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     relation = connection.from_arrow(TABLE)
+    assert_reads(relation, TABLE)
     weigher = sf.Decorrelator(tol=1e-9).fit(relation)
     assert_close(weigher.weights_, EXPECTED, 1e-7)
     assert_close(weigher.weigh(relation.select("region, ok, b, a")), EXPECTED, 1e-7)

@@ -172,3 +172,15 @@ def test_version_1_refuses_another_scheduler(tmp_path):
     foreign = regressor(epochs=3, checkpoint=shutil.copy(SAMPLE, tmp_path), scheduler=step_lr(0.5))
     with pytest.raises(ValueError, match="another scheduler"):
         foreign.fit(table(), resume=True)
+
+
+def test_a_trainer_pickled_by_release_b0678ff_goes_on_working():
+    """The sample is `regressor(**options).fit(table())`, saved whole with `torch.save`."""
+    options = {"epochs": 1, "optimizer": torch.optim.Adam}
+    old = torch.load(SAMPLE.with_name("trainer-b0678ff.pt"), weights_only=False)
+    new, data = regressor(**options).fit(table()), table()
+    assert old.weigher_.ess_ == pytest.approx(new.weigher_.ess_, abs=1e-3)
+    torch.testing.assert_close(old.predict(data), new.predict(data), rtol=0, atol=1e-3)
+    features = new.model[0](data.tensors[0])
+    torch.testing.assert_close(old.weigher_(features), new.weigher_(features), rtol=0, atol=0.01)
+    assert old.fit(data).history_[0] == pytest.approx(new.fit(data).history_[0], rel=1e-3)

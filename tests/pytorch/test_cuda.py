@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import stablefit as sf
 from reference import decorrelation as reference
 from stablefit._backend import cuda
-from stablefit._backend.cuda import launch, select, step, table
+from stablefit._backend.cuda import dispatch, launch, select, step
 from stablefit._backend.cuda.plain import Plain, Source
 from stablefit._data.device import OnDevice
 from stablefit._data.rows import SAMPLE_ROWS
@@ -33,7 +33,7 @@ needs_emulation = pytest.mark.skipif(
 )
 
 
-def emulated_kernels(most_features=table.WIDEST):
+def emulated_kernels(most_features=dispatch.WIDEST):
     return launch.Kernels(pytest.importorskip(EMULATED), most_features)
 
 
@@ -55,11 +55,11 @@ def pretend(monkeypatch):
 )
 def device(request, monkeypatch):
     if request.param == "gpu":
-        card = torch.device("cuda", 0)
-        with select.primitives(card) as ops:
+        gpu = torch.device("cuda", 0)
+        with select.primitives(gpu) as ops:
             assert sf.build_info()["cuda"]["devices"] == {"cuda:0": "kernels"}
-            monkeypatch.setattr(ops, "_most_features", table.WIDEST)
-        yield card
+            monkeypatch.setattr(ops, "_most_features", dispatch.WIDEST)
+        yield gpu
         return
     request.getfixturevalue("pretend")
     emulated = request.param == "emulated"
@@ -116,12 +116,12 @@ def test_fused_rff_loss_matches_the_reference(device, no_cpu_kernels, dtype, sha
     monkeypatch.setattr("stablefit._backend.cuda.plain.BLOCK_VALUES", 8000)
     (n, p, k), groups = shape, np.arange(shape[1]).repeat(shape[2])
     X, W = correlated(n, p, dtype), uneven_weights(n, dtype)
-    waves = correlated(2 * p, k, dtype).reshape(2, p, k)
+    spectrum = correlated(2 * p, k, dtype).reshape(2, p, k)
     x, w = on(device, X, W)
-    loss = sf.torch.rff_loss(x, w, *torch.from_numpy(waves).to(device))
-    Z = reference.rff(X, *waves)
+    loss = sf.torch.rff_loss(x, w, *torch.from_numpy(spectrum).to(device))
+    Z = reference.rff(X, *spectrum)
     in_w, in_z = reference.gradients(Z, W, groups=groups)
-    expected = reference.loss(Z, W, groups=groups), in_w, reference.rff_grad(X, *waves, in_z)[0]
+    expected = reference.loss(Z, W, groups=groups), in_w, reference.rff_grad(X, *spectrum, in_z)[0]
     for actual, wanted in zip([loss, *torch.autograd.grad(loss, [w, x])], expected, strict=True):
         assert_close(actual.numpy(force=True), wanted, TOLERANCE[dtype])
 
@@ -138,12 +138,14 @@ def test_rff_matches_the_reference(device, no_cpu_kernels, dtype):
 
 
 def test_gradients_match_finite_differences(device, no_cpu_kernels):
-    x, w, *waves = on(
+    x, w, *spectrum = on(
         device, correlated(4, 2), uneven_weights(4), *correlated(4, 2).reshape(2, 2, 2)
     )
     assert torch.autograd.gradcheck(sf.torch.decorrelation_loss, (x, w))
-    assert torch.autograd.gradcheck(sf.torch.rff, (x, *waves))
-    assert torch.autograd.gradcheck(sf.torch.rff_loss, (x, w, *(part.detach() for part in waves)))
+    assert torch.autograd.gradcheck(sf.torch.rff, (x, *spectrum))
+    assert torch.autograd.gradcheck(
+        sf.torch.rff_loss, (x, w, *(tensor.detach() for tensor in spectrum))
+    )
 
 
 @pytest.mark.parametrize("memory", ["average", "queue", "none"])
@@ -181,7 +183,7 @@ def kernels(request):
 
 
 class Launches(TorchDispatchMode):
-    """Torch ops that give a card work: all but views and allocations."""
+    """Torch ops that give a GPU work: all but views and allocations."""
 
     def __init__(self):
         super().__init__()
@@ -196,7 +198,7 @@ class Launches(TorchDispatchMode):
 class Waits(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         reads = "item tolist numpy cpu nonzero __bool__ __int__ __float__ __index__ __array__"
-        assert function.__name__ not in reads.split(), f"{function.__name__} waits for the card"
+        assert function.__name__ not in reads.split(), f"{function.__name__} waits for the GPU"
         return function(*args, **kwargs or {})
 
 
@@ -205,11 +207,11 @@ def test_a_weigher_step_makes_8_launches_at_most_and_no_wait(kernels, monkeypatc
     weigher = sf.torch.StableNetWeigher(4, max_iter=2, device=device)
     (x,) = on(device, correlated(20, 4, np.float32))
     weigher(x)
-    monkeypatch.setattr(step.Later, "has_arrived", lambda self: False)  # the card lags behind
+    monkeypatch.setattr(step.Later, "has_arrived", lambda self: False)  # the GPU lags behind
     before = module.launch_count()
     with Waits(), Launches() as seen:
         weigher(x)
-    copies = 0 if x.is_cuda else 2  # the waves to the card, and the status back
+    copies = 0 if x.is_cuda else 2  # the spectrum to the GPU, and the status back
     assert 0 < module.launch_count() - before <= 8 - len(seen.ops) - copies
     assert weigher.steps == 2
     with pytest.raises(AssertionError, match="waits"), Waits():
@@ -242,11 +244,11 @@ def test_the_host_follows_a_reloaded_or_resting_weigher(kernels):
 
 
 @needs_emulation
-def test_the_table_decides_between_our_kernels_and_cublas(pretend):
-    select._chosen[CPU], module = emulated_kernels(table.MOST_FEATURES), sys.modules[EMULATED]
-    for (precision, path), most in table.MOST_FEATURES.items():
+def test_the_width_limits_decide_between_our_kernels_and_cublas(pretend):
+    select._chosen[CPU], module = emulated_kernels(dispatch.MOST_FEATURES), sys.modules[EMULATED]
+    for (precision, path), most in dispatch.MOST_FEATURES.items():
         for width in (most, most + 4):
-            x = torch.rand(9, width, dtype=getattr(torch, precision))
+            x = torch.rand(width, width, dtype=getattr(torch, precision))
             x, before = x.T.contiguous().T if path == "checked" else x, module.launch_count()
             if path == "fourier":
                 sf.torch.rff_loss(x, x[:, 0], x.T[:, :1], x.T[:, :1])
@@ -270,7 +272,7 @@ def test_products_do_not_follow_the_callers_lower_precision(pretend):
     try:
         with Products():
             Plain().moments(Source(x.detach(), torch.zeros(3)), torch.ones(9))
-            sf.torch._plain.decorrelation_loss(x, w[:, 0] ** 2, None).backward()
+            torch.func.grad(sf.torch.decorrelation_loss, (0, 1))(x, w[:, 0] ** 2)
     finally:
         torch.set_float32_matmul_precision("highest")
     assert types == {torch.float64}
@@ -356,7 +358,9 @@ def test_sound_kernels_pass_the_self_check(pretend, monkeypatch):
 def test_a_wrong_kernel_warns_once_and_is_not_used(pretend, monkeypatch, name, factor):
     def spoiled(self, *arguments):
         result = getattr(Plain(), name)(*arguments)
-        return [part * factor for part in result] if isinstance(result, tuple) else result * factor
+        return (
+            [tensor * factor for tensor in result] if isinstance(result, tuple) else result * factor
+        )
 
     monkeypatch.setattr(cuda, "MODULE", "math")
     monkeypatch.setattr(select, "Kernels", lambda *_: type("Wrong", (Plain,), {name: spoiled})())

@@ -4,16 +4,30 @@ import torch
 
 import stablefit as sf
 from reference import decorrelation as reference
-from stablefit.torch import _ops, _plain
+from reference import losses as in_torch
+from stablefit._backend.cuda.plain import fourier
+from stablefit.torch import _arguments, _decorrelation, _fourier
 from support import TOLERANCE, assert_close, correlated, uneven_weights
 
 GROUPS = [0, 0, 1, 2]
 
 
+class Plain:
+    """The ops, written out in torch."""
+
+    decorrelation_loss = staticmethod(in_torch.decorrelation_loss)
+    rff = staticmethod(fourier)
+
+    @staticmethod
+    def rff_loss(x, w, frequencies, phases):
+        groups = np.arange(phases.numel()) // phases.shape[1]
+        return in_torch.decorrelation_loss(fourier(x, frequencies, phases), w, groups)
+
+
 @pytest.fixture(params=["kernels", "plain"])
 def backend(request, monkeypatch):
     if request.param == "plain":
-        monkeypatch.setattr(_ops, "_has_kernels", lambda x: False)
+        monkeypatch.setattr(_arguments, "has_kernels", lambda x: False)
 
 
 def leaves(n=9, p=4, dtype=np.float64):
@@ -56,11 +70,11 @@ def test_opcheck(dtype, transposed):
     x = x.detach().T.contiguous().T.requires_grad_() if transposed else x
     upstream = torch.ones(9, 12, dtype=x.dtype)
     for op, arguments in [
-        (_ops._loss, (x, w, torch.tensor(GROUPS), True, True)),
-        (_ops._loss, (x.detach(), w, None, False, True)),
-        (_ops._rff_loss, (x, w, frequencies.detach(), phases.detach(), True, True)),
-        (_ops._rff, (x, frequencies, phases)),
-        (_ops._rff_grad, (x.detach(), frequencies.detach(), phases.detach(), upstream)),
+        (_decorrelation._loss, (x, w, torch.tensor(GROUPS), True, True)),
+        (_decorrelation._loss, (x.detach(), w, None, False, True)),
+        (_decorrelation._rff_loss, (x, w, frequencies.detach(), phases.detach(), True, True)),
+        (_fourier._rff, (x, frequencies, phases)),
+        (_fourier._rff_grad, (x.detach(), frequencies.detach(), phases.detach(), upstream)),
     ]:
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 
@@ -94,8 +108,8 @@ def test_autocast_and_half_inputs_compute_in_float32(backend, half):
 
 def test_inputs_are_not_copied(monkeypatch):
     x, w, *_ = leaves()
-    native, seen = _ops._native.decorrelation, []
-    monkeypatch.setattr(_ops._native, "decorrelation", lambda *a: seen.extend(a) or native(*a))
+    native, seen = sf._native.decorrelation, []
+    monkeypatch.setattr(sf._native, "decorrelation", lambda *a: seen.extend(a) or native(*a))
     with torch.no_grad():
         sf.torch.decorrelation_loss(x[:, ::2], w)
     assert [array.ctypes.data for array in seen[:2]] == [x.data_ptr(), w.data_ptr()]
@@ -136,7 +150,7 @@ def test_bad_input(x, w, message):
 def test_the_fused_loss(check, n):
     x, w, *spectrum = leaves(n)
     fixed = [tensor.detach() for tensor in spectrum]
-    assert torch.allclose(sf.torch.rff_loss(x, w, *fixed), _plain.rff_loss(x, w, *fixed))
+    assert torch.allclose(sf.torch.rff_loss(x, w, *fixed), Plain.rff_loss(x, w, *fixed))
     assert check(lambda x, w: sf.torch.rff_loss(x, w, *fixed), (x, w))
     assert check(sf.torch.rff_loss, (x, w, *spectrum))
 
@@ -162,7 +176,7 @@ TRANSFORMS = {
     ("name", "used"),
     [("decorrelation_loss", [0, 1]), ("rff", [0, 2, 3]), ("rff_loss", [0, 1, 2, 3])],
 )
-def test_transforms_give_what_plain_ops_do(transform, name, used):
+def test_transforms_give_whatPlain_ops_do(transform, name, used):
     arguments = [leaves()[i].detach() for i in used]
     extra = {"groups": None} if name == "decorrelation_loss" else {}
     for i, at in enumerate(arguments):
@@ -175,4 +189,4 @@ def test_transforms_give_what_plain_ops_do(transform, name, used):
 
             return TRANSFORMS[transform](function, at)
 
-        assert result(_plain).abs().max() > 0 and torch.allclose(result(sf.torch), result(_plain))
+        assert result(Plain).abs().max() > 0 and torch.allclose(result(sf.torch), result(Plain))

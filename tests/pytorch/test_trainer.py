@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import stablefit as sf
 from stablefit.torch import StableNetTrainer
-from stablefit.torch._context import first_means, watching
+from stablefit.torch._context import capturing_maps, channel_means
 from training import WEIGHTINGS, digits, few_digits, network, regressor, table, trainer
 
 
@@ -47,6 +47,47 @@ def test_sample_weight_follows_rows_through_a_shuffling_loader_with_workers():
     assert fitted.evaluate(TensorDataset(X, y)).errors["all"] < 0.1
 
 
+@pytest.mark.parametrize(
+    ("weighting", "kind", "has_weights", "has_offsets"),
+    [
+        ("batch", sf.torch.StableNetWeigher, False, False),
+        ("global", sf.torch.StableNetWeigher, True, False),
+        ("context", sf.ConfounderBalancer, True, False),
+        ("offsets", sf.ContextOffsets, False, True),
+        ("none", type(None), False, False),
+    ],
+)
+def test_each_weighting_sets_its_own_attributes(weighting, kind, has_weights, has_offsets):
+    fitted = trainer(weighting=weighting, epochs=1).fit(few_digits())
+    assert type(fitted.weigher_) is kind
+    assert fitted.weights_.shape == (257,) if has_weights else fitted.weights_ is None
+    assert fitted.offsets_.shape == (257, 10) if has_offsets else fitted.offsets_ is None
+    if kind is sf.torch.StableNetWeigher:
+        assert fitted.weigher_.memory == {"batch": "average", "global": "none"}[weighting]
+
+
+def test_a_given_module_is_used_and_a_given_estimator_is_cloned():
+    data, module = few_digits(), sf.torch.StableNetWeigher(16)
+    assert trainer(weigher=module, epochs=1).fit(data).weigher_ is module and module.steps == 2
+    for weighting, given in [
+        ("context", sf.ConfounderBalancer(treatment="classes", min_ess=0.9)),
+        ("offsets", sf.ContextOffsets(n_clusters=2)),
+    ]:
+        used = trainer(weighting=weighting, weigher=given, epochs=1).fit(data).weigher_
+        assert used is not given and used.get_params() == given.get_params()
+
+
+@pytest.mark.parametrize("weighting", ["global", "context"])
+def test_the_loss_is_weighted_by_the_learned_and_the_fixed_weights(weighting):
+    data, fixed = table(), torch.linspace(0.5, 1.5, 300)
+    y = data.tensors[1]
+    options = {"context_layers": [""], "lr": 0, "epochs": 1, "batch_size": 300}
+    fitted = regressor(weighting=weighting, **options).fit(data, sample_weight=7 * fixed)
+    expected = (fitted.weights_ * fixed * (fitted.predict(data) - y).square()).mean()
+    assert fitted.weights_.std() > 0.1
+    assert fitted.history_[0]["loss"] == pytest.approx(expected.item(), rel=1e-5)
+
+
 def test_float64_data_suits_a_float32_model():
     data = TensorDataset(*(tensor.double() for tensor in table().tensors))
     assert regressor().fit(data).evaluate(data).worst < 0.1
@@ -73,9 +114,9 @@ def test_default_context_layer_is_the_first_block():
     backbone, x = network()[0].eval(), few_digits()[:5][0]
     expected = torch.cat([backbone[:end](x).mean(dim=(2, 3)) for end in (1, 2)], dim=1)
     for layers, width in [(None, 4), (["0", "1"], 12)]:
-        with watching(backbone, x, layers) as maps:
+        with capturing_maps(backbone, x, layers) as maps:
             backbone(x)
-        torch.testing.assert_close(first_means(maps, layers), expected[:, :width])
+        torch.testing.assert_close(channel_means(maps, layers), expected[:, :width])
 
 
 def test_style_is_the_moments_of_all_but_the_last_stage():

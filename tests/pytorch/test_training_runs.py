@@ -1,4 +1,4 @@
-"""Validation, callbacks, precision, schedules, dicts and frozen parts."""
+"""Validation, callbacks, precision, schedules, dicts and frozen layers."""
 
 from copy import deepcopy
 
@@ -109,7 +109,7 @@ def test_batches_that_are_dicts():
             regressor(keys=keys).fit(rows)
 
 
-def test_a_frozen_part_in_eval_mode_does_not_move():
+def test_a_frozen_block_in_eval_mode_does_not_move():
     backbone, head = network()
     backbone.eval()[0].requires_grad_(False)
     before = deepcopy(backbone)

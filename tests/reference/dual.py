@@ -11,9 +11,34 @@ def scores(z, form):
     return np.array([u @ form @ u for u in with_ones(z)])
 
 
-def dual_pass(z, base, form, low, high):
-    u, w = with_ones(z), np.clip(scores(z, form), low, high)
-    return (u * (base * w)[:, None]).T @ u, (base * (w - 1) ** 2).sum()
+def weights_and_slopes(scores, low, high, entropy):
+    free = np.exp(scores - 1) if entropy else scores
+    return np.clip(free, low, high), (free if entropy else 1) * ((low < free) & (free < high))
+
+
+def dual_pass(z, base, form, low, high, entropy=False):
+    """The moments, the spread, the divergence and the slopes' moments."""
+    u, (w, slopes) = with_ones(z), weights_and_slopes(scores(z, form), low, high, entropy)
+    divergence = w * np.log(w) - w + 1 if entropy else (w - 1) ** 2 / 2
+    moments, slope_moments = ((u * (base * v)[:, None]).T @ u for v in (w, slopes))
+    return moments, (base * (w - 1) ** 2).sum(), (base * divergence).sum(), slope_moments
+
+
+def group_sums(z, w, codes, count):
+    u = with_ones(z)
+    masses = (w * (codes == group) for group in range(count))
+    return np.array([[*(m @ u), *(m @ u**2), m @ m] for m in masses])
+
+
+def rank_knots(column, mass, levels):
+    values, index = np.unique(column, return_inverse=True)
+    mass = np.bincount(index, mass)
+    ranks = (np.cumsum(mass) - mass / 2) / mass.sum()
+    if len(values) <= len(levels):
+        chosen = np.minimum(np.arange(len(levels)), len(values) - 1)
+    else:
+        chosen = np.abs(ranks - levels[:, None]).argmin(axis=1)
+    return values[chosen], ranks[chosen]
 
 
 def mixture_pass(X, w, forms):

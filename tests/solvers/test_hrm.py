@@ -7,12 +7,13 @@ from stablefit._data.rows import Rows
 from stablefit._solvers import robust
 from stablefit._solvers.hrm import mixture
 from stablefit._solvers.hrm.gates import Gates
+from stablefit._solvers.hrm.standardised import StandardisedRows
 from stablefit._solvers.linear import environment_moments
 from support import assert_close, correlated, finite_differences
 
 TABLE = correlated(300, 6) * np.linspace(0.5, 2, 300)[:, None]
 CODES = np.digitize(range(300), [50, 200])
-PARTS = environment_moments(Rows(TABLE), CODES)
+GROUP_MOMENTS = environment_moments(Rows(TABLE), CODES)
 
 
 def slow_scores(columns, n_targets):
@@ -34,7 +35,7 @@ def slow_scores(columns, n_targets):
 
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_gates_match_the_rows(n_targets):
-    gates, used = Gates(PARTS, n_targets), {3, 5}
+    gates, used = Gates(GROUP_MOMENTS, n_targets), {3, 5}
     assert gates.scores(used) == pytest.approx(slow_scores(used, n_targets))
     for toggles, adding in [([4, 6], True), ([3, 5], False)]:
         expected = [np.dot(slow_scores(used ^ {j}, n_targets), [1, 20]) for j in toggles]
@@ -45,7 +46,7 @@ def test_gates_match_the_rows(n_targets):
 
 @pytest.mark.parametrize("lead", [2, 4])
 def test_components_are_regressions_with_normal_noise(lead):
-    residuals, forms = _native.components(PARTS, lead)
+    residuals, forms = _native.components(GROUP_MOMENTS, lead)
     for k in range(3):
         u = np.column_stack([np.ones(300), TABLE])[k == CODES]
         left = u[:, lead:] - u[:, :lead] @ np.linalg.lstsq(u[:, :lead], u[:, lead:])[0]
@@ -59,10 +60,10 @@ def test_em_finds_the_noise_levels_and_their_evidence():
     rng = np.random.default_rng(0)
     y, deviation = rng.standard_normal(20_000), np.repeat([0.3, 2], [15_000, 5000])
     x = 0.5 * y + deviation * rng.standard_normal(20_000)
-    data = mixture.Data(Rows(np.column_stack([y, x])), 1, 20_000)
-    found = mixture.latent(data, mixture.view(data, [2], []), 2)
-    parts = data.split(data.rows.X, data.moments, found.odds)[0]
-    assert sorted(parts[:, 0, 0]) == pytest.approx([0.25, 0.75], abs=0.015)
+    data = StandardisedRows(Rows(np.column_stack([y, x])), 1, 20_000)
+    found = mixture.latent(mixture.view(data, [2], []), 2)
+    group_moments = data.split(data.rows.X, data.moments, found.odds)
+    assert sorted(group_moments[:, 0, 0]) == pytest.approx([0.25, 0.75], abs=0.015)
     noise = x - 0.5 * y
     truth = np.log(0.75 * norm.pdf(noise, 0, 0.3) + 0.25 * norm.pdf(noise, 0, 2)).sum()
     expected = 2 * (truth - norm.logpdf(noise, 0, noise.std()).sum()) - 4 * np.log(20_000)
@@ -73,11 +74,11 @@ def test_em_finds_the_noise_levels_and_their_evidence():
     ("objective", "size"),
     [
         (robust.irm_objective, 6),
-        (lambda x, parts, alpha: robust.Adversary(parts, alpha, 0.1)(x), 5),
+        (lambda x, group_moments, alpha: robust.Adversary(group_moments, alpha, 0.1)(x), 5),
     ],
     ids=["IRM", "SAL"],
 )
 def test_gradients_match_finite_differences(objective, size):
     at = np.random.default_rng(0).standard_normal(size)
-    expected = finite_differences(lambda x: objective(x, PARTS, 3.0)[0], at, 1e-5)
-    assert_close(objective(at, PARTS, 3.0)[1], expected, 1e-5)
+    expected = finite_differences(lambda x: objective(x, GROUP_MOMENTS, 3.0)[0], at, 1e-5)
+    assert_close(objective(at, GROUP_MOMENTS, 3.0)[1], expected, 1e-5)

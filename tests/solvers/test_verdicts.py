@@ -9,23 +9,23 @@ import pytest
 from planted import echo
 from stablefit._data.rows import Rows
 from stablefit._solvers.held_out import HeldOut, is_gain
-from stablefit._solvers.hrm.effects import BARS, examine
-from stablefit._solvers.hrm.table import prepare
+from stablefit._solvers.hrm.effects import CRITERIA, examine
+from stablefit._solvers.hrm.standardised import prepare
 from stablefit._solvers.hrm.verdict import FOR_LABELS, FOR_VALUES, Case
 from stablefit._solvers.linear import environment_moments
 from support import assert_close, correlated
 
-DEAR = Case(
+COSTLY = Case(
     **{"evidence": 100, "least_share": 0.1, "cost": 1, "chi_square": 100, "left": 0.01},
     **{"beyond_chance": 0.01, "price": 1, "acts_as_cause": False, "latent": True},
     conditional=False,
 )
-UNCURED = {"left": 0.9, "beyond_chance": 0.9}
-HALF_CURED = {"left": 0.2, "beyond_chance": 0.2}
+STILL_UNSTABLE = {"left": 0.9, "beyond_chance": 0.9}
+MOSTLY_STABLE = {"left": 0.2, "beyond_chance": 0.2}
 
 
 @pytest.mark.parametrize(
-    ("bar", "setting", "name", "goes", "stays"),
+    ("thresholds", "setting", "name", "goes", "stays"),
     [
         (FOR_VALUES, {}, "evidence", 10.1, 10),
         (FOR_LABELS, {}, "evidence", 30.1, 30),
@@ -36,13 +36,13 @@ HALF_CURED = {"left": 0.2, "beyond_chance": 0.2}
         (FOR_VALUES, {"price": 2.5}, "left", 0.05, 0.051),
         (FOR_VALUES, {"left": 0.5}, "price", 2, 2.1),
         (FOR_VALUES, {"left": 0.5}, "beyond_chance", 0.05, 0.051),
-        (FOR_VALUES, HALF_CURED, "cost", 0.25, 0.251),
-        (FOR_VALUES, HALF_CURED | {"cost": 0.2}, "left", 0.25, 0.251),
-        (FOR_VALUES, HALF_CURED | {"cost": 0.2}, "price", 8, 8.1),
+        (FOR_VALUES, MOSTLY_STABLE, "cost", 0.25, 0.251),
+        (FOR_VALUES, MOSTLY_STABLE | {"cost": 0.2}, "left", 0.25, 0.251),
+        (FOR_VALUES, MOSTLY_STABLE | {"cost": 0.2}, "price", 8, 8.1),
         (FOR_VALUES, {"latent": False}, "price", 5, 5.1),
         (FOR_VALUES, {"latent": False}, "beyond_chance", 0.25, 0.251),
-        (FOR_VALUES, UNCURED | {"cost": 0.01}, "chi_square", 6, 6.1),
-        (FOR_VALUES, UNCURED | {"chi_square": 1}, "cost", 0.02, 0.021),
+        (FOR_VALUES, STILL_UNSTABLE | {"cost": 0.01}, "chi_square", 6, 6.1),
+        (FOR_VALUES, STILL_UNSTABLE | {"chi_square": 1}, "cost", 0.02, 0.021),
         (
             FOR_VALUES,
             {"cost": 0, "chi_square": 0, "conditional": True},
@@ -52,9 +52,9 @@ HALF_CURED = {"left": 0.2, "beyond_chance": 0.2}
         ),
     ],
 )
-def test_hrm_on_both_sides(bar, setting, name, goes, stays):
-    assert replace(DEAR, **setting | {name: goes}).passes(bar)
-    assert not replace(DEAR, **setting | {name: stays}).passes(bar)
+def test_hrm_on_both_sides(thresholds, setting, name, goes, stays):
+    assert replace(COSTLY, **setting | {name: goes}).passes(thresholds)
+    assert not replace(COSTLY, **setting | {name: stays}).passes(thresholds)
 
 
 RNG = np.random.default_rng(0)
@@ -63,10 +63,10 @@ Y = (CAUSES.sum(axis=1) + RNG.standard_normal(4000)) / 2
 NOISE, ODD = RNG.standard_normal(4000), RNG.random(4000) < 0.1
 
 
-def objection(column, **bars):
+def objection(column, **criteria):
     rows = Rows(np.column_stack([CAUSES, column]))
     data, n_values = prepare(rows, Y[:, None], list("abcd"), 4000)
-    return examine(data, n_values[1:], replace(BARS, **bars))[3][1]
+    return examine(data, n_values[1:], replace(CRITERIA, **criteria))[3][1]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_what_passes_for_an_effect_is_cleared(column, reason):
 
 
 @pytest.mark.parametrize(
-    "bars",
+    "criteria",
     [
         {"evidence": 5000},
         {"gain": 1},
@@ -102,8 +102,8 @@ def test_what_passes_for_an_effect_is_cleared(column, reason):
     ],
     ids=str,
 )
-def test_an_effect_fails_a_higher_bar(bars):
-    assert objection(echo(Y)) is None and objection(echo(Y), **bars)
+def test_an_effect_fails_a_stricter_criterion(criteria):
+    assert objection(echo(Y)) is None and objection(echo(Y), **criteria)
 
 
 def test_a_lone_heavy_tailed_cause_is_no_effect():

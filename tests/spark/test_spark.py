@@ -10,7 +10,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import stablefit as sf
+from documented_weigher import AnchorDecorrelator
 from spark_support import partitioned, sorted_table
+from stablefit.exceptions import ColumnWarning
 from support import assert_close, correlated, run_python
 
 FEATURES = ["a", "b.x", "B `c`", "site"]
@@ -61,8 +63,9 @@ def test_sorted_uneven_partitions_match_one_process(large, monkeypatch, tmp_path
         (sf.ConfounderBalancer(estimand="att", reference="none"), "arm", None),
         (sf.DVD(**TIGHT), "arm", None),
         (sf.TargetBalancer(), None, {"a": 0.2, "site": {"NA": 0.2, "q": 0.4, "r": 0.4}}),
+        (AnchorDecorrelator(anchor="a", **TIGHT), None, None),
     ],
-    ids=["rff", "global", "ate", "att", "dvd", "target"],
+    ids=["rff", "global", "ate", "att", "dvd", "target", "new weigher"],
 )
 def test_every_weigher_on_the_dual_solver(small, weigher, y, target):
     given = {"target": target} if target else {}
@@ -95,8 +98,17 @@ def test_gaps(spark, missing):
     assert (product == 0).any() == (missing == "drop") and weigher.sample_weight_name_ == "w"
 
 
+def test_dropping_spares_the_columns_that_a_target_does_not_name(spark):
+    table = pa.table({"a": SMALL["a"], "d": pc.if_else(np.arange(600) % 3 == 0, None, SMALL["w"])})
+    frame, target = partitioned(spark, table, [100]), {"a": 0.1}
+    balancer = sf.spark.fit(sf.TargetBalancer(missing="drop"), frame, target=target)
+    expected = sf.TargetBalancer().fit(table.select(["a"]), target=target).weights_
+    assert_close(weights(sf.spark.weigh(balancer, frame)), expected, 1e-6)
+
+
 def test_many_partitions_and_many_levels(spark, monkeypatch):
-    monkeypatch.setattr("stablefit._data.spark_comm._MOST_PARTIAL_SUMS", 2)
+    monkeypatch.setattr("stablefit._data.spark_results._MOST_ROOTS", 2)
+    monkeypatch.setattr("stablefit._data.spark_results._SLICE_BYTES", 20_000)
     X = correlated(3000, 2)
     town = np.digitize(X[:, 0] + 3 * X[:, 1] % 1, np.linspace(-2, 3, 80)).astype(str)
     table = pa.table({"a": X[:, 0], "b": X[:, 1], "town": town})
@@ -110,15 +122,15 @@ def test_a_retried_task_changes_nothing(small, tmp_path):
     class Flaky(sf.Decorrelator):
         """It first takes a sum that fails once in each task."""
 
-        def _solve(self, table, stats, limits):
-            def rows(X):
-                if not (mark := tmp_path / str(len(X))).exists():
+        def _solve(self, data):
+            def count(shard):
+                if not (mark := tmp_path / str(len(shard.X))).exists():
                     mark.touch()
                     raise RuntimeError("lost")
-                return np.array([len(X)], float)
+                return np.array([len(shard.X)], float)
 
-            assert table.rows.comm.total(rows, table.rows.X) == 600
-            return super()._solve(table, stats, limits)
+            assert data.rows.reduce(count) == 600
+            return super()._solve(data)
 
     def failing(batches):
         yield from batches
@@ -131,6 +143,30 @@ def test_a_retried_task_changes_nothing(small, tmp_path):
     retried = sf.spark.fit(Flaky(), plain.mapInArrow(failing, plain.schema))
     assert {path.name for path in tmp_path.iterdir()} == {"source", "100", "500"}
     assert np.array_equal(retried.weigh(SMALL), calm.weigh(SMALL))
+
+
+def test_no_column_is_left_out_and_a_doubtful_one_is_named(spark):
+    """A file would lose the first three, with a warning."""
+    columns = ["id", "double(null) as empty", "string(id) as store_id", "sin(id) as a", "7 as same"]
+    frame = spark.range(30, numPartitions=2).selectExpr(*columns)
+    with pytest.warns(ColumnWarning, match="'store_id' has 30 different labels"):
+        weigher = sf.spark.fit(sf.Decorrelator(missing="fill", min_ess=1), frame)
+    assert weigher.feature_names_in_.tolist() == frame.columns
+    assert weigher.report().constant == ["empty", "same"]
+
+
+def test_weighing_returns_columns_of_every_type_as_they_were(spark):
+    numbers = [
+        f"cast(nullif(id, {j}) as {kind}) as {kind}{j}"
+        for j in range(2)
+        for kind in ("float", "double", "long", "int", "short", "byte", "decimal")
+    ]
+    others = ["9007199254740993 + id as odd", "array(id) as list", "date'2020-01-01' as day"]
+    frame = spark.range(5, numPartitions=1).selectExpr("id / 2 as a", *numbers, *others, "id as w")
+    weigher = sf.Decorrelator().fit(SMALL.select(["a", "w"]))
+    result = sf.spark.weigh(weigher, frame)
+    assert result.drop("weight").schema == frame.schema
+    assert result.toArrow().drop_columns("weight").equals(frame.toArrow())
 
 
 def test_a_weigher_fitted_anywhere_applies(small):
@@ -201,9 +237,10 @@ def test_wrong_calls(spark, small):
 
 def test_the_manuals_example(spark, tmp_path, capsys):
     page = (Path(__file__).parents[2] / "docs" / "spark.md").read_text(encoding="utf-8")
-    code = page.split("```python")[1].split("```")[0]
+    code = "".join(block.split("```")[0] for block in page.split("```python")[1:])
     exec(code.replace('"weighted"', repr(str(tmp_path / "out"))), {})
-    assert "10,000 rows" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("10,000 rows", "standard error", "have moved in 'a'"))
     assert weights(spark.read.parquet(str(tmp_path / "out"))).mean() == pytest.approx(1)
 
 
@@ -228,7 +265,34 @@ spark.stop()
 
 
 def test_separate_executors_and_a_driver_that_cannot_take_the_table():
-    result = run_python(CLUSTER, PYTHONPATH=str(Path(__file__).parents[1]))
+    result = run_python(CLUSTER)
     assert result.returncode == 0, result.stderr[-3000:]
     gaps = np.array(result.stdout.split()[-3:], float)
     assert np.abs(gaps).max() < 1e-6
+
+
+SMALL_DRIVER = """
+import numpy as np, pyarrow as pa, stablefit as sf
+from pyspark.sql import SparkSession
+from spark_support import SETTINGS, partitioned
+from support import correlated
+
+limit = {"spark.driver.maxResultSize": "600k"}
+spark = SparkSession.builder.master("local[2]").config(map=SETTINGS | limit).getOrCreate()
+for n_rows, n_partitions in (256, 32), (2000, 5):  # the second's sample is 1 MB
+    X = correlated(n_rows, 64)
+    table = pa.table({f"x{j}": column for j, column in enumerate(X.T)})
+    frame = partitioned(spark, table, range(0, n_rows, n_rows // n_partitions)[1:])
+    assert frame.rdd.getNumPartitions() == n_partitions
+    weigher = sf.spark.fit(sf.Decorrelator(tol=1e-9), frame)
+    alone = sf.Decorrelator(tol=1e-9).fit(table).weights_
+    assert np.ptp(alone) > 1
+    print(np.abs(weigher.weigh(table) - alone).max())
+spark.stop()
+"""
+
+
+def test_many_partitions_of_a_wide_table_and_a_driver_that_takes_600_kb():
+    result = run_python(SMALL_DRIVER)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert np.array(result.stdout.split()[-2:], float).max() < 1e-6

@@ -16,7 +16,9 @@ import stablefit as sf
 from reference.decorrelation import correlation, ess
 from support import assert_close, correlated, uneven_weights
 
-pytestmark = pytest.mark.filterwarnings("ignore:The weigher had fewer", "ignore:The weights leave")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::stablefit.exceptions.OverfitWarning", "ignore::stablefit.exceptions.BalanceWarning"
+)
 
 WEIGHERS = {
     "rank": sf.Decorrelator(),
@@ -27,7 +29,9 @@ WEIGHERS = {
     "dvd": sf.DVD(),
     "srdo": sf.SRDO(),
     "vsr": sf.VSR(n_latent=2),
+    "target": sf.TargetBalancer(min_ess=0.5, min_weight=0.05, tol=1e-4),
 }
+FIRST_RELEASE = [name for name in WEIGHERS if name != "target"]
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 
@@ -46,9 +50,24 @@ def labels(X):
     return y
 
 
+def means_of_the_treated(X, y, sample_weight):
+    mass = y * (1 if sample_weight is None else np.abs(sample_weight))
+    numbers = pd.DataFrame(X).select_dtypes("number").astype(float).replace(np.inf, 0)
+    return dict(zip(numbers, np.average(numbers, axis=0, weights=mass), strict=True))
+
+
+def dependence(report):
+    """What the weigher is to make small, before and after."""
+    if not report.worst_pairs():
+        return report.balance.smd_before, report.balance.smd_after
+    return np.transpose([pair[2:] for pair in report.worst_pairs(99)])
+
+
 def fit(weigher, X, sample_weight=None, y=None, **options):
     y = labels(X) if y is None else y
     extra = {"environments": y} if isinstance(weigher, sf.DVD) else {}
+    if isinstance(weigher, sf.TargetBalancer):
+        extra = {"target": means_of_the_treated(X, y, sample_weight)}
     return clone(weigher).set_params(**options).fit(X, y, sample_weight, **extra)
 
 
@@ -66,7 +85,7 @@ def test_defaults_repeat_and_cut_the_dependence(weigher):
     assert fitted.converged_ and fitted.n_iter_ >= 1 and fitted.ess_ < 0.97
     assert np.array_equal(fitted.weights_, fit(weigher, X).weights_)
     assert np.array_equal(fitted.weigh(X, labels(X)), fitted.weights_)
-    _, _, before, after = np.transpose(np.array(fitted.report().worst_pairs(99), object))
+    before, after = dependence(fitted.report())
     assert np.abs(after).mean() < 0.7 * np.abs(before).mean()
     assert_close(fitted.report().correlation_after[-3:, -3:], correlation(X, fitted.weights_), 1e-9)
 
@@ -96,8 +115,8 @@ def test_a_duplicate_is_finite_and_named(weigher):
     X = correlated(300, 3)[:, [0, 0, 1, 2]]
     fitted = fit(weigher, X)
     assert_within_limits(fitted)
-    parts_columns = isinstance(weigher, sf.Decorrelator | sf.GlobalBalancer | sf.SRDO)
-    assert fitted.report().not_separable == [("x0", "x1")] * parts_columns
+    decorrelates_all = isinstance(weigher, sf.Decorrelator | sf.GlobalBalancer | sf.SRDO)
+    assert fitted.report().not_separable == [("x0", "x1")] * decorrelates_all
 
 
 def test_binary_columns_and_a_rare_level(weigher):
@@ -162,7 +181,7 @@ def test_saving_keeps_everything(weigher, tmp_path):
     assert np.array_equal(sf.load(tmp_path / "w").weigh(X, labels(X)), fitted.weights_)
 
 
-@pytest.mark.parametrize("name", [*WEIGHERS, "stream"])
+@pytest.mark.parametrize("name", [*FIRST_RELEASE, "stream"])
 def test_files_of_version_1_still_open(name):
     loaded, X = sf.load(SAMPLES / f"weigher-1-{name}.sf"), mixed_table()
     assert_close(loaded.weigh(X, labels(X)), loaded.weights_, 1e-9)
@@ -184,7 +203,7 @@ def test_a_file_of_version_2_still_opens():
     assert loaded.missing == "fill" and "site=(missing)" in loaded.report().names
 
 
-@pytest.mark.parametrize("name", WEIGHERS)
+@pytest.mark.parametrize("name", FIRST_RELEASE)
 def test_an_edited_shape_is_refused(name, tmp_path):
     with zipfile.ZipFile(SAMPLES / f"weigher-1-{name}.sf") as archive:
         members = {member: archive.read(member) for member in archive.namelist()}

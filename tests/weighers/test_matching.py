@@ -264,7 +264,7 @@ def test_gaps_in_a_target_do_not_pull_it_to_the_sample(survey):
     assert np.average(survey["age"], weights=w) == pytest.approx(target["age"].mean())
     share = target["region"].value_counts(normalize=True)["west"]
     assert np.average(survey["region"] == "west", weights=w) == pytest.approx(share)
-    with pytest.raises(ValueError, match="only gaps in column 'age'"):
+    with pytest.raises(ValueError, match="only missing values in column 'age'"):
         sf.TargetBalancer(missing="fill").fit(survey, target=target.assign(age=np.nan))
 
 

@@ -1,7 +1,7 @@
-// Functions of one value, or of one row's linear score, at a time.
+// Functions of one value at a time.
 #pragma once
 
-#include "cpu/simd/prefetch.hpp"
+#include "cpu/simd/vector.hpp"
 
 namespace stablefit {
 namespace {
@@ -64,47 +64,6 @@ void extremes(const T* values, Index count, T* ends) {
     ends[0] = low[lane] < ends[0] ? low[lane] : ends[0];
     ends[1] = high[lane] > ends[1] ? high[lane] : ends[1];
   }
-}
-
-template <class T>
-T clip_weights(const T* scores, Index rows, T low, T high, T* base) {
-  Vec<T> spread{};
-  for (Index i = 0; i < rows; i += kLanes<T>) {
-    const Vec<T> weight = clip(load(scores + i), low, high), mass = load(base + i);
-    spread += mass * (weight - 1) * (weight - 1);
-    store(base + i, mass * weight);
-  }
-  return sum_lanes<T>(spread);
-}
-
-template <class T>
-T add_linear(Tile<T> tile, const T* slopes, T low, T high, T* base, T* sums, Lookahead ahead) {
-  constexpr Index kRun = kDepth * kLanes<T>;
-  Prefetcher prefetcher(ahead, tile.rows / kRun + tile.columns);
-  T spread = 0;
-  for (Index i = 0; i < tile.rows; i += kRun) {
-    prefetcher.step();
-    Vec<T> scores[kDepth] = {};
-    for (Index j = 0; j < tile.columns; ++j) {
-      STABLEFIT_UNROLL
-      for (int v = 0; v < kDepth; ++v)
-        scores[v] += slopes[j] * load(tile.data + j * tile.stride + i + v * kLanes<T>);
-    }
-    spread += clip_weights(reinterpret_cast<const T*>(scores), kRun, low, high, base + i);
-  }
-  for (Index j = 0; j < tile.columns; ++j) {
-    prefetcher.step();
-    Vec<T> parts[kDepth] = {};
-    for (Index i = 0; i < tile.rows; i += kRun) {
-      STABLEFIT_UNROLL
-      for (int v = 0; v < kDepth; ++v) {
-        const Index at = i + v * kLanes<T>;
-        parts[v] += load(base + at) * load(tile.data + j * tile.stride + at);
-      }
-    }
-    sums[j] += sum_lanes<T>(parts[0] + parts[1] + (parts[2] + parts[3]));
-  }
-  return spread;
 }
 
 }  // namespace

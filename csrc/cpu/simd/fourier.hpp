@@ -130,5 +130,38 @@ void wave_gradients(const Wave<T>* waves, Index count, Tile<T> x, Tile<T> upstre
   }
 }
 
+// angles = amplitude * cos(angles + phases), or with Sine amplitude * sin(angles + phases) ∘
+// factors.
+template <class T, bool Sine>
+void waves_along_row(const T* phases, T amplitude, const T* factors, Index count, T* angles,
+                     const T* ahead) {
+  constexpr T kLimit = Reduction<T>::kLimit;
+  const Index whole = count - count % kLanes<T>;
+  for (Index j = 0; j < whole; j += kLanes<T>) {
+    __builtin_prefetch(ahead + j, 0, 2);
+    const Vec<T> angle = load(angles + j) + load(phases + j);
+    Vec<T> value = __builtin_expect(any_above<T>(angle * angle, kLimit * kLimit), false)
+                       ? wave<T, Sine, true>(angle)
+                       : wave<T, Sine, false>(angle);
+    if constexpr (Sine) value *= load(factors + j);
+    store(angles + j, value * amplitude);
+  }
+  if (whole == count) return;
+  Vec<T> rest{};
+  for (Index j = whole; j < count; ++j) rest[j - whole] = angles[j] + phases[j];
+  rest = wave<T, Sine, true>(rest) * amplitude;
+  for (Index j = whole; j < count; ++j) angles[j] = rest[j - whole] * (Sine ? factors[j] : 1);
+}
+
+template <class T>
+void cosines(const T* phases, T amplitude, Index count, T* angles, const T* ahead) {
+  waves_along_row<T, false>(phases, amplitude, nullptr, count, angles, ahead);
+}
+
+template <class T>
+void cosine_slopes(const T* phases, T amplitude, const T* upstream, Index count, T* angles) {
+  waves_along_row<T, true>(phases, -amplitude, upstream, count, angles, upstream + count);
+}
+
 }  // namespace
 }  // namespace stablefit

@@ -1,32 +1,17 @@
 // The responsibilities of a mixture's components, and its log-likelihood. Float64 only.
 #pragma once
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/exponential.hpp"
 
 namespace stablefit {
 namespace {
 
 using Doubles = Vec<double>;
 using DoubleBits = VectorTypes<double>::Bits;
-constexpr double kLog2 = 0.69314718055994530942;
 
-// Horner's rule for Σ xⁱ / i!, from the term First, whose coefficient is given, to the term Last.
-template <int First, int Last>
-STABLEFIT_INLINE Doubles exp_series(Doubles x, double coefficient = 1) {
-  if constexpr (First == Last) {
-    return broadcast(coefficient);
-  } else {
-    return exp_series<First + 1, Last>(x, coefficient / (First + 1)) * x + coefficient;
-  }
-}
-
-// eˣ = 2ᵏ eʳ, for x ≤ 0. It stops falling at e⁻³⁰⁰, so that no later product is subnormal.
+// eˣ, for x ≤ 0. It stops falling at e⁻³⁰⁰, so that no later product is subnormal.
 STABLEFIT_INLINE Doubles exp_of_negative(Doubles x) {
-  constexpr double kRounder = 0x1.8p52;
-  x = x < -300.0 ? broadcast(-300.0) : x;
-  const Doubles rounded = x * (1 / kLog2) + kRounder;
-  const Doubles scale = (Doubles)(((DoubleBits)rounded + 1023) << 52);
-  return exp_series<0, 11>(x - (rounded - kRounder) * kLog2) * scale;
+  return exponential<double>(x < -300.0 ? broadcast(-300.0) : x);
 }
 
 // log x = k log 2 + 2 atanh((m - 1) / (m + 1)) with x = 2ᵏ m and m near 1, for x ≥ 1.

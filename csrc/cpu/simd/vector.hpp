@@ -83,6 +83,22 @@ STABLEFIT_INLINE T sum_lanes(Vec<T> value) {
   return sum;
 }
 
+template <class T>
+STABLEFIT_INLINE bool any_above(Vec<T> value, T limit) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_cmp_ps_mask(value, broadcast(limit), _CMP_GT_OQ);
+  } else {
+    return _mm512_cmp_pd_mask(value, broadcast(limit), _CMP_GT_OQ);
+  }
+#elif defined(__AVX2__)
+  return _mm256_movemask_epi8((__m256i)(value > limit));
+#else
+  const auto halves = (IntVec<double>)(value > limit);
+  return halves[0] | halves[1];
+#endif
+}
+
 // Calls f.operator()<count>() for a run-time count in [1, Max].
 template <int Max, class F>
 STABLEFIT_INLINE void with_constant(Index count, F f) {

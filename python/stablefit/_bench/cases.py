@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import stablefit as sf
-from stablefit._bench import peers, training
+from stablefit._bench import losses, peers, training
 from stablefit._bench.peers import Call
 from stablefit._utils.types import Array
 
@@ -19,9 +19,9 @@ OURS = "stablefit"
 class Contender:
     name: str
     prepare: Callable[[Array, Array], Call]
-    needs: str = "numpy"  # a module
-    wide_only: bool = False
-    slow: bool = False  # to prepare, so that it runs only when asked for
+    needs: str = "numpy"  # the module that must be installed
+    wide_only: bool = False  # it runs only if there are at least as many columns as rows
+    slow: bool = False  # it is slow to prepare, so it runs only with --compile
 
     @property
     def available(self) -> bool:
@@ -34,10 +34,12 @@ class Benchmark:
     shapes: list[tuple[int, int]]
     contenders: list[Contender]  # ours first
     flops: Callable[[int, int], float] | None = None
-    passes: int = 1  # how often the rows must be read, where there are flops
+    passes: int = 1  # how often the rows must be read, for the share of the bandwidth
     same_result: bool = True  # whether the peers compute what we do
-    # From rows and weights, what a user's contender is called with. None if it takes no contender.
+    # Makes the arguments of a user's --contender from rows and weights. None if it takes none.
     arguments: Callable[[Array, Array], tuple[Array, ...]] | None = None
+    by_default: bool = True  # or only with --only
+    takes_bfloat16: bool = False
 
 
 def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Array, Array]:
@@ -53,7 +55,7 @@ def make_data(n_rows: int, n_columns: int, dtype: str, order: str) -> tuple[Arra
 def _fourier(X: Array, w: Array) -> tuple[Array, ...]:
     rng, shape = np.random.default_rng(1), (X.shape[1], 5)
     spectrum = rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
-    return X, w, *(part.astype(X.dtype) for part in spectrum)
+    return X, w, *(array.astype(X.dtype) for array in spectrum)
 
 
 def _two_calls(X: Array, w: Array, frequencies: Array, phases: Array) -> tuple[float, Array]:
@@ -72,6 +74,29 @@ def _weigher_benchmark(k: int) -> Benchmark:
         ],
         same_result=False,
     )
+
+
+def _loss_benchmark(name: str, plain: "losses.Loss", *more: Contender) -> Benchmark:
+    views = 1 if name == "decorrelation_loss" else 2
+    return Benchmark(
+        f"sf.torch.{name}, forward and backward",
+        [(256, 8192), (1024, 4096), (2048, 2048), (4096, 512)],
+        [
+            Contender(OURS, losses.of_ours(name, views), "torch"),
+            Contender("plain torch", partial(losses.round_trip, loss=plain, views=views), "torch"),
+            *more,
+        ],
+        by_default=False,
+        takes_bfloat16=True,
+    )
+
+
+def _lightly(file: str, name: str) -> Contender:
+    return Contender("lightly", partial(losses.of_lightly, file=file, name=name), "lightly")
+
+
+def _against(peer: str, prepare: Callable[..., Call]) -> list[Contender]:
+    return [Contender(name, partial(prepare, is_ours=name == OURS)) for name in (OURS, peer)]
 
 
 _AUTOGRAD = Contender("torch autograd", peers.autograd, needs="torch")
@@ -141,7 +166,7 @@ BENCHMARKS = {
         ],
     ),
     "hrm": Benchmark(
-        "a whole default HRMRegressor fit, beside the same steps with a NumPy EM pass",
+        "a whole default HRMRegressor fit, beside the same steps with EM in NumPy",
         [(20_000, 20), (200_000, 20)],
         [Contender(name, partial(training.hrm_fit, ours=name == OURS)) for name in (OURS, "numpy")],
     ),
@@ -152,5 +177,37 @@ BENCHMARKS = {
         [(128, 2048)],
         _weigher_benchmark(5).contenders[:1],
         same_result=False,
+    ),
+    "decov": _loss_benchmark("decorrelation_loss", losses.plain_decov),
+    "vicreg": _loss_benchmark(
+        "vicreg_loss", losses.plain_vicreg, _lightly("vicreg_loss.py", "VICRegLoss")
+    ),
+    "barlow": _loss_benchmark(
+        "barlow_twins_loss",
+        losses.plain_barlow_twins,
+        _lightly("barlow_twins_loss.py", "BarlowTwinsLoss"),
+    ),
+    "coral": _loss_benchmark("coral_loss", losses.plain_coral),
+    "hsic": Benchmark(
+        "sf.torch.hsic_loss, forward and backward, beside the statistic that it estimates",
+        [(4000, 8)],
+        [
+            Contender(OURS, losses.of_ours("hsic_loss"), "torch"),
+            Contender("exact", partial(losses.round_trip, loss=losses.exact_hsic), "torch"),
+        ],
+        same_result=False,
+        by_default=False,
+    ),
+    "projection": Benchmark(
+        "rff_projection to 256 features, or to 1,024 from 128 columns on",
+        [(100_000, 16), (20_000, 128)],
+        _against("RBFSampler", losses.projection),
+        by_default=False,
+    ),
+    "cov-batch": Benchmark(
+        "weighted_cov of each run of 256 rows, in one call",
+        [(5000 * 256, 22)],
+        _against("numpy", losses.batch_cov),
+        by_default=False,
     ),
 }

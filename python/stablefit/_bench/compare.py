@@ -2,14 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Final
 
+from stablefit._bench.records import Change, Run, Timing, Verdict, case_of
 from stablefit._utils.display import aligned
 
-Run = dict[str, Any]
-
-_CASE = ("benchmark", "rows", "columns", "dtype", "order", "threads", "contender")
-_LEAST_NOISE = 0.05  # for each run: also what is assumed of one that recorded none
+_LEAST_NOISE = 0.05  # the least that is assumed of a timing, also if it recorded no noise
+_SETUP: Final = ("processor", "versions", "build", "blas")
 
 
 def read(path: Path) -> Run:
@@ -22,29 +21,33 @@ def read(path: Path) -> Run:
     return run
 
 
-def _case(record: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(record[key] for key in _CASE)
+def _key(timing: Timing) -> tuple[object, ...]:
+    return tuple(case_of(timing).values())
 
 
-def _by_case(run: Run) -> dict[tuple[Any, ...], dict[str, Any]]:
-    return {_case(record): record for record in run["results"]}
+def _by_case(run: Run) -> dict[tuple[object, ...], Timing]:
+    return {_key(timing): timing for timing in run["results"]}
 
 
-def changes(old: Run, new: Run) -> list[dict[str, Any]]:
+def changes(old: Run, new: Run) -> list[Change]:
     """For each case that both have: the new time over the old, and whether noise explains that."""
-    before, found = _by_case(old), []
-    for record in new["results"]:
-        if earlier := before.get(_case(record)):
-            ratio = record["seconds"] / earlier["seconds"]
-            noise = sum(max(r.get("noise") or 0, _LEAST_NOISE) for r in (earlier, record))
-            verdict = (
-                "slower" if ratio > 1 + noise else "faster" if 1 / ratio > 1 + noise else "same"
-            )
+    before = _by_case(old)
+    found: list[Change] = []
+    for timing in new["results"]:
+        if earlier := before.get(_key(timing)):
+            ratio = timing["seconds"] / earlier["seconds"]
+            noise = sum(max(each.get("noise") or 0, _LEAST_NOISE) for each in (earlier, timing))
+            verdict = _verdict(ratio, noise)
             found.append(
-                {key: record[key] for key in _CASE}
-                | {"time_ratio": ratio, "noise": noise, "verdict": verdict}
+                {**case_of(timing), "time_ratio": ratio, "noise": noise, "verdict": verdict}
             )
     return found
+
+
+def _verdict(ratio: float, noise: float) -> Verdict:
+    if ratio > 1 + noise:
+        return "slower"
+    return "faster" if 1 / ratio > 1 + noise else "same"
 
 
 def describe(old: Run, new: Run) -> str:
@@ -54,13 +57,14 @@ def describe(old: Run, new: Run) -> str:
         f"{len(found)} of {len(new['results'])} timings are in the old run too, and {len(moved)} "
         "changed beyond the noise."
     ]
-    for key in ("processor", "versions", "build", "blas"):
+    for key in _SETUP:
         if key in old and old[key] != new[key]:
             lines.append(f"The runs differ in {key}: {old[key]}, then {new[key]}")
     rows = [
         [
             "{benchmark} {rows:,} x {columns:,} {dtype} {order}".format(**change),
-            *(str(change[key]) for key in ("threads", "contender")),
+            str(change["threads"]),
+            change["contender"],
             f"{change['time_ratio']:.2f}",
             f"{change['noise']:.0%}",
             change["verdict"],

@@ -2,20 +2,21 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stablefit._bench.cases import Benchmark, Contender
 from stablefit._bench.peers import Call
+from stablefit._utils.extras import is_tensor
 from stablefit._utils.types import Array
 
-TOLERANCE = {"float32": 2e-3, "float64": 1e-8}  # relative to the result's largest entry
+# For each precision: a tolerance relative to the result's largest entry, and an absolute one.
+TOLERANCE = {"bfloat16": (0.1, 1e-10), "float32": (2e-3, 1e-10), "float64": (1e-8, 2e-19)}
 
 
-def load(spec: str) -> Callable[..., Any]:
+def load(spec: str) -> Callable[..., object]:
     """The function that FILE:FUNCTION names. The file may import its neighbours."""
     file, _, name = spec.rpartition(":")
     path = Path(file)
@@ -30,8 +31,8 @@ def load(spec: str) -> Callable[..., Any]:
     return function
 
 
-def enter(spec: str, function: Callable[..., Any], benchmark: Benchmark) -> Contender:
-    """It gets copies of the arguments, so that it cannot change the others' results."""
+def enter(spec: str, function: Callable[..., object], benchmark: Benchmark) -> Contender:
+    """The user's function as a contender. It gets copies, so it cannot spoil the others' input."""
 
     def prepare(X: Array, w: Array) -> Call:
         assert benchmark.arguments is not None
@@ -41,29 +42,37 @@ def enter(spec: str, function: Callable[..., Any], benchmark: Benchmark) -> Cont
     return Contender(Path(spec).name, prepare)
 
 
-def _guarded(name: str, function: Callable[..., Any], *arguments: object) -> Any:
+def _guarded(name: str, function: Callable[..., object], *arguments: object) -> object:
+    """Call the user's code, and turn any failure into an error that names it."""
     try:
         return function(*arguments)
     except (Exception, SystemExit) as error:
         raise ValueError(f"{name} raised {type(error).__name__}: {error}") from error
 
 
-def check_agreement(ours: Any, theirs: Any, name: str, dtype: str) -> None:
+def _as_array(value: object) -> Array:
+    return np.asarray(value.detach().double() if is_tensor(value) else value, np.float64)
+
+
+def check_agreement(ours: Sequence[object], theirs: object, name: str, dtype: str) -> None:
+    """Raise a ValueError unless the contender `name` returned our values, to rounding."""
+
     def fail(how: str) -> ValueError:
         return ValueError(
             f"{name} and stablefit disagree, so their times are not comparable: {how}."
         )
 
-    parts = theirs if isinstance(theirs, tuple | list) else [theirs]
-    if len(parts) != len(ours):
-        raise fail(f"it should return {len(ours)} value(s), and returns {len(parts)}")
-    for number, (mine, part) in enumerate(zip(ours, parts, strict=True), 1):
+    values = theirs if isinstance(theirs, tuple | list) else [theirs]
+    if len(values) != len(ours):
+        raise fail(f"it should return {len(ours)} value(s), and returns {len(values)}")
+    for number, (our_value, their_value) in enumerate(zip(ours, values, strict=True), 1):
         try:
-            other = np.asarray(part.detach() if hasattr(part, "detach") else part, np.float64)
+            mine, other = _as_array(our_value), _as_array(their_value)
         except (TypeError, ValueError):
             raise fail(f"value {number} is not an array of numbers") from None
         if other.shape != np.shape(mine):
             raise fail(f"value {number} should have shape {np.shape(mine)}, and has {other.shape}")
         error, size = np.abs(mine - other).max(), np.abs(mine).max()
-        if not error <= TOLERANCE[dtype] * size + 1e-3 * np.finfo(dtype).eps:
+        relative, absolute = TOLERANCE[dtype]
+        if not error <= relative * size + absolute:
             raise fail(f"value {number} is off by {error:.2g}, where its size is {size:.2g}")

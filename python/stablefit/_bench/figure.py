@@ -2,11 +2,11 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from matplotlib import pyplot
 
 from stablefit._bench.cases import OURS
+from stablefit._bench.records import Timing
 from stablefit._utils.display import printable
 
 
@@ -18,27 +18,33 @@ def check_format(path: Path) -> None:
         raise ValueError(f"--plot: there is no folder {path.parent}.")
 
 
-def _case(record: dict[str, Any]) -> str:
+def _case(record: Timing) -> str:
     text = "{benchmark} {rows:,} × {columns:,} {dtype} {order}".format(**record)
     return text + (f", {record['threads']} threads" if record["threads"] > 1 else "")
 
 
-def draw(records: list[dict[str, Any]], processor: str, path: Path) -> None:
+def _roofline_point(record: Timing) -> tuple[float, float] | None:
+    """Arithmetic intensity and speed, both relative to the machine. None without a flop count."""
+    speed, bandwidth = record["gemm_share"], record["bandwidth_share"]
+    return (speed / bandwidth, speed) if speed and bandwidth else None
+
+
+def draw(records: list[Timing], processor: str, path: Path) -> None:
     """Both axes of the roofline are relative to the machine, so one roof serves every case."""
     cases = {case: row for row, (case, _) in enumerate(groupby(records, _case))}
     size = 11, max(4, 1.2 + 0.25 * len(cases))
     figure, (roof, ratios) = pyplot.subplots(1, 2, figsize=size, layout="constrained")
     for number, name in enumerate(dict.fromkeys(record["contender"] for record in records)):
         own = [record for record in records if record["contender"] == name]
-        style: Any = {"color": f"C{number}", "marker": "o" if name == OURS else ".", "ls": ""}
+        style = {"color": f"C{number}", "marker": "o" if name == OURS else ".", "ls": ""}
         label = printable(name).replace("$", r"\$").lstrip("_")
         ratios.plot([r["ratio"] for r in own], [cases[_case(r)] for r in own], label=label, **style)
-        points = [(r["gemm_share"] / r["bandwidth_share"], r) for r in own if r["gemm_share"]]
-        roof.plot([x for x, _ in points], [r["gemm_share"] for _, r in points], **style)
-        shapes = {f"{r['rows']:,} × {r['columns']:,}": (x, r["gemm_share"]) for x, r in points}
-        for shape, point in shapes.items() if name == OURS else ():
-            place: Any = {"xytext": (5, -9), "textcoords": "offset points", "fontsize": 7}
-            roof.annotate(shape, point, **place)
+        placed = [(record, point) for record in own if (point := _roofline_point(record))]
+        roof.plot([x for _, (x, _) in placed], [y for _, (_, y) in placed], **style)
+        if name == OURS:
+            shapes = {"{rows:,} × {columns:,}".format(**record): xy for record, xy in placed}
+            for shape, xy in shapes.items():
+                roof.annotate(shape, xy, xytext=(5, -9), textcoords="offset points", fontsize=7)
     roof.set(xscale="log", yscale="log", title=processor, ylabel="share of the GEMM rate")
     low, high = min(roof.get_xlim()[0], 0.2), max(3 * roof.get_xlim()[1], 5)
     roof.plot([low, 1, high], [low, 1, 1], color="black", linewidth=1)

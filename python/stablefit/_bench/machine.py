@@ -5,15 +5,15 @@ import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from threadpoolctl import threadpool_info
 
 import stablefit as sf
+from stablefit._bench.records import Machine
 
 
-def describe() -> dict[str, Any]:
-    """Of the libraries that are loaded by now."""
+def describe() -> Machine:
+    """The processor, the versions, and the BLAS libraries that have been loaded so far."""
     processor, versions = platform.machine(), {"python": platform.python_version()}
     with suppress(OSError, IndexError):
         text = Path("/proc/cpuinfo").read_text("utf-8")

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -14,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from stablefit._bench.cases import BENCHMARKS, Contender, make_data
 from stablefit._bench.contender import check_agreement
 from stablefit._bench.peers import Call
+from stablefit._bench.records import Timing
 
 _ROUND_SECONDS = 0.15
 _GEMM_SIDE = 1536
@@ -28,7 +28,7 @@ def measure(
     rounds: int,
     slow: bool = False,
     guests: Sequence[Contender] = (),
-) -> list[dict[str, Any]]:
+) -> list[Timing]:
     """One record for each contender and thread count.
 
     Contenders take turns, so a busy spell on the machine slows them all. A time is the best of all
@@ -43,17 +43,19 @@ def measure(
     ]
     for contender in contenders:
         __import__(contender.needs)  # so that its thread pool is found below
-    X, w = make_data(*shape, dtype, order)
+    X, w = make_data(*shape, "float32" if dtype == "bfloat16" else dtype, order)
+    if dtype == "bfloat16":  # which NumPy lacks
+        X = __import__("torch").from_numpy(X).bfloat16()
     pools = ThreadpoolController()
     calls, memory = {}, {}
     for count in threads:
         with pools.limit(limits=count):
-            expected = None
             for contender in contenders:
                 key = count, contender.name
                 calls[key] = contender.prepare(X, w)
                 first = calls[key]()
-                expected = first if expected is None else expected
+                if contender is contenders[0]:
+                    expected = first
                 memory[key] = _peak_memory(calls[key])
                 if benchmark.same_result:
                     check_agreement(expected, first, contender.name, dtype)
@@ -71,18 +73,14 @@ def measure(
                 times[key].append(_best_time(call))
     seconds = {key: min(own) for key, own in times.items()}
 
-    def shares(count: int, best: float) -> dict[str, float | None]:
-        """The time that the machine's limit allows, over the time taken."""
-        if not benchmark.flops:
-            return dict.fromkeys(["gemm_share", "bandwidth_share"])
-        work = {
-            "gemm_share": benchmark.flops(*shape),
-            "bandwidth_share": benchmark.passes * X.nbytes,
-        }
-        return {
-            limit: work[limit] / amount * seconds[count, limit] / best
-            for limit, (_, amount) in _limits(dtype).items()
-        }
+    flops = benchmark.flops(*shape) if benchmark.flops else None
+    bytes_read = benchmark.passes * X.nbytes if benchmark.flops else None
+
+    def share_of(limit: str, work: float | None, count: int, best: float) -> float | None:
+        """The time that `work` would take at the machine's limit, over the time taken."""
+        if work is None:
+            return None
+        return work / _limits(dtype)[limit][1] * seconds[count, limit] / best
 
     return [
         {
@@ -95,8 +93,9 @@ def measure(
             "contender": contender,
             "seconds": best,
             "noise": float(np.median(times[count, contender]) / best - 1) if rounds > 1 else None,
-            "gflops": benchmark.flops(*shape) / best / 1e9 if benchmark.flops else None,
-            **shares(count, best),
+            "gflops": None if flops is None else flops / best / 1e9,
+            "gemm_share": share_of("gemm_share", flops, count, best),
+            "bandwidth_share": share_of("bandwidth_share", bytes_read, count, best),
             "peak_bytes": memory[count, contender],
             "ratio": best / seconds[count, contenders[0].name],
         }
@@ -107,7 +106,7 @@ def measure(
 
 @cache
 def _limits(dtype: str) -> dict[str, tuple[Call, float]]:
-    """Calls that reach the machine's limits, with their flops or bytes. They take turns too."""
+    """Calls that reach the machine's peak flop rate and bandwidth, with their flops or bytes."""
     square, rows = np.ones((_GEMM_SIDE, _GEMM_SIDE), dtype), np.ones((1 << 14, 1 << 12), np.float32)
     return {
         "gemm_share": (

@@ -3,19 +3,24 @@
 Each function takes rows and weights, does its one-off preparation and returns the call.
 """
 
+from __future__ import annotations
+
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stablefit._utils.types import Array
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Call = Callable[[], Any]
 
 
-def torch_loss(x: Any, w: Any) -> Any:
+def torch_loss(x: Tensor, w: Tensor) -> Tensor:
     share = w / w.sum()
     # The loss is flat in the mean, so detaching it saves the backward pass one product.
     centred = x - (share @ x).detach()
@@ -52,7 +57,7 @@ def plain_numpy(X: Array, w: Array) -> Call:
 
 
 def wide_numpy(X: Array, w: Array) -> Call:
-    """The rows × rows form, less the diagonal's part."""
+    """The rows × rows form, minus the diagonal's contribution."""
 
     def call() -> tuple[float, Array]:
         total = w.sum()
@@ -118,22 +123,24 @@ def blocked_blas(X: Array, w: Array, *, cov_only: bool = False) -> Call:
     return min(calls, key=lambda call: min(seconds(call), seconds(call)))
 
 
-def _blocked(blas: Any, X: Array, w: Array, block: int, cov_only: bool) -> Any:
+def _blocked(
+    blas: Sequence[Callable[..., Array]], X: Array, w: Array, step: int, cov_only: bool
+) -> Sequence[float | Array]:
     syrk, trmm, gemv = blas
     by_rows = not X.flags.f_contiguous  # BLAS is column-major: it gets such blocks transposed
-    total, parts = w.sum(), [slice(i, i + block) for i in range(0, len(X), block)]
+    total, blocks = w.sum(), [slice(i, i + step) for i in range(0, len(X), step)]
     mean = gemv(1 / total, X.T if by_rows else X, w, trans=not by_rows)
     root, cov = np.sqrt(w / total), np.zeros((X.shape[1],) * 2, X.dtype, order="F")
-    for part in parts:
-        d = X[part] - mean
-        d *= root[part, None]
+    for rows in blocks:
+        d = X[rows] - mean
+        d *= root[rows, None]
         cov = syrk(1, d.T if by_rows else d, beta=1, c=cov, trans=not by_rows, overwrite_c=True)
     if cov_only:
         return [cov + np.triu(cov, 1).T]
     np.fill_diagonal(cov, 0)
     loss, forms = 2 * np.square(cov).sum(), np.empty_like(w)
-    for part in parts:
-        d = X[part] - mean
+    for rows in blocks:
+        d = X[rows] - mean
         product = trmm(2, cov, d.T).T if by_rows else trmm(2, cov, d, side=1)
-        np.einsum("ij,ij->i", product, d, out=forms[part])
+        np.einsum("ij,ij->i", product, d, out=forms[rows])
     return loss, 2 * (forms - loss) / total

@@ -1,16 +1,22 @@
 """Timed calls beyond the loss: Fourier features, StableNet's weigher and HRM. See `peers`."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 import stablefit as sf
 from stablefit._bench.peers import Call
-from stablefit._utils.types import Array
+from stablefit._utils.types import Array, Device
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def plain_rff(x: Any, frequencies: Any, phases: Any) -> Any:
+def plain_rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     return 2**0.5 * phases.addcmul(x[:, :, None], frequencies).cos().flatten(1)
 
 
@@ -32,7 +38,7 @@ def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
     return call
 
 
-def weigher_step(X: Array, w: Array, *, k: int, device: Any = "cpu") -> Call:
+def weigher_step(X: Array, w: Array, *, k: int, device: Device = "cpu") -> Call:
     import torch
 
     from stablefit.torch import StableNetWeigher
@@ -44,25 +50,32 @@ def weigher_step(X: Array, w: Array, *, k: int, device: Any = "cpu") -> Call:
     return partial(weigher, torch.from_numpy(X).to(device))
 
 
-def weigher_objective(z: Any, share: Any, apart: Any) -> Any:
-    second = (((z * share[:, None]).T @ z) * apart).flatten()
+def weigher_objective(z: Tensor, share: Tensor, different_columns: Tensor) -> Tensor:
+    """The squared weighted means of z, and products of features of different columns."""
+    second = (((z * share[:, None]).T @ z) * different_columns).flatten()
     return second @ second + (share @ z).square().sum()
 
 
 def autograd_steps(
-    X: Array, w: Array, *, k: int, device: Any = "cpu", objective: Any = weigher_objective
+    X: Array,
+    w: Array,
+    *,
+    k: int,
+    device: Device = "cpu",
+    objective: Callable[..., Tensor] = weigher_objective,
 ) -> Call:
     """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
     import torch
 
     x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])).to(device), X.shape[1]
     column = torch.arange(p).repeat_interleave(k)
-    apart, memory = (column != column[:, None]).to(x), x.new_ones(len(X))
+    different_columns = (column != column[:, None]).to(x)
+    memory = x.new_ones(len(X))
 
-    def standardise(values: Any) -> Any:
+    def standardise(values: Tensor) -> Tensor:
         return (values - values.mean(dim=0)) / (values.std(dim=0) + 1e-6)
 
-    def call() -> Any:
+    def call() -> Tensor:
         spectrum = 0.5 * torch.randn(p, k).to(x), 2 * np.pi * torch.rand(p, k).to(x)
         z = standardise(plain_rff(standardise(x), *spectrum))
         logits = x.new_zeros(len(X), requires_grad=True)
@@ -70,16 +83,16 @@ def autograd_steps(
         for _ in range(20):
             share = torch.cat([len(X) * logits.softmax(dim=0), memory]) / len(x)
             optimizer.zero_grad()
-            objective(z, share, apart).backward()
+            objective(z, share, different_columns).backward()
             optimizer.step()
         return len(X) * logits.detach().softmax(dim=0)
 
     return call
 
 
-def numpy_mixture_pass(X: Array, w: Array | None, forms: Array) -> tuple[Array, float]:
-    """`_native.mixture_pass` for two components and no weights, on whole column-major arrays."""
-    (form,), columns = forms, X.T
+def numpy_expectation(X: Array, form: Array) -> tuple[Array, float]:
+    """The E step for two components and no weights, on whole column-major arrays."""
+    columns = X.T
     odds = np.einsum("ji,ji->i", form[1:, 1:] @ columns + 2 * form[1:, :1], columns) + form[0, 0]
     lesser = np.exp(np.maximum(-np.abs(odds), -300))  # subnormal numbers would be slow
     total = np.maximum(odds, 0).sum() + np.log(1 + lesser).sum()
@@ -88,16 +101,51 @@ def numpy_mixture_pass(X: Array, w: Array | None, forms: Array) -> tuple[Array, 
     moments[0, 0] = share.sum()
     moments[0, 1:] = moments[1:, 0] = columns @ share
     moments[1:, 1:] = (columns * share) @ X
-    return moments[None], float(total)
+    return moments / len(X), float(total) / len(X)
+
+
+def numpy_maximisation(parts: Array, lead: int) -> Array:
+    """The M step: each component's log-density, from its share times its moments."""
+    shares = np.maximum(parts[:, :1, :1], 1e-12)
+    residuals = np.tile(np.eye(parts.shape[1])[:, lead:], (len(parts), 1, 1))
+    gram = parts[:, :lead, :lead] + 1e-9 * shares * np.eye(lead)
+    residuals[:, :lead] = -np.linalg.solve(gram, parts[:, :lead, lead:])
+    variances = np.abs((residuals * (parts @ residuals)).sum(1, keepdims=True) / shares) + 1e-3
+    forms = (residuals / (-2 * variances)) @ residuals.transpose(0, 2, 1)
+    forms[:, :1, :1] += np.log(shares) - np.log(variances).sum(2, keepdims=True) / 2
+    return forms
+
+
+def numpy_fit_mixture(
+    X: Array,
+    w: Array | None,
+    total: float,
+    whole: Array,
+    lead: int,
+    start: Array,
+    max_steps: int,
+    least_gain: float,
+) -> tuple[Array, float]:
+    """`_native.fit_mixture` for two components and no weights."""
+    first = 0.9 * numpy_expectation(X, start[0])[0] + 0.05 * whole
+    likelihood = -np.inf
+    for _ in range(max_steps):
+        forms = numpy_maximisation(np.array([first, whole - first]), lead)
+        odds, previous = forms[0] - forms[1], likelihood
+        first, likelihood = numpy_expectation(X, odds)
+        likelihood += float(np.vdot(forms[1], whole))
+        if likelihood - previous < least_gain:
+            break
+    return odds[None], likelihood
 
 
 def hrm_fit(X: Array, w: Array, *, ours: bool) -> Call:
-    """A default fit on the anti-causal simulation at X's shape. Only the EM pass differs."""
+    """A default fit on the anti-causal simulation at X's shape. Only EM differs."""
     causes, target, _ = sf.datasets.make_anticausal(
         len(X), X.shape[1] - 1, n_test=1, random_state=1
     )[0]
     rows, model = np.empty_like(X), sf.HRMRegressor()
     rows[:] = causes
     if not ours:
-        model._run_pass = numpy_mixture_pass  # noqa: SLF001 (the peer is our search on its pass)
+        model._fit_mixture = numpy_fit_mixture  # noqa: SLF001 (the peer is our search on its EM)
     return lambda: [model.fit(rows, target).coef_]

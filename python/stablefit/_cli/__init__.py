@@ -1,4 +1,5 @@
-"""The `stablefit` command. Each subcommand is a module with `configure` and `run`."""
+"""The `stablefit` command. Each subcommand is a module with `configure` and `run`, which may
+return an exit status."""
 
 import argparse
 import io
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 
 import stablefit as sf
 from stablefit._cli import apply, bench, demo, diagnose, reweight
+from stablefit._cli.parser import Parser
 from stablefit._utils.display import printable
 from stablefit._utils.messages import AS_FLAGS
 
@@ -30,16 +32,12 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="stablefit", description="Stable learning on compiled kernels.", allow_abbrev=False
-    )
+    parser = Parser("stablefit", description="Stable learning on compiled kernels.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
         summary = module.__doc__
-        module.configure(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+        module.configure(commands.add_parser(name, help=summary, description=summary))
     for stream in (sys.stdout, sys.stderr):  # an ASCII locale cannot print every column's name
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -52,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            _COMMANDS[options.command].run(options)
+            status = _COMMANDS[options.command].run(options) or 0
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -64,4 +62,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         AS_FLAGS.reset(as_flags)
-    return 0
+    return status

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import stablefit as sf
 from stablefit._bench.cases import BENCHMARKS, MORE_SHAPES
+from stablefit._bench.records import Run, Timing
 from stablefit._cli.options import integer_from
 from stablefit._utils.display import aligned
 from stablefit._utils.extras import require
@@ -20,9 +20,14 @@ from stablefit._utils.validation import MAX_KERNEL_COLUMNS, check_width
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--only", nargs="+", choices=BENCHMARKS, help="default: all; with --shape, loss and fit")
+    add(
+        "--only",
+        nargs="+",
+        choices=BENCHMARKS,
+        help="default: loss to weigher-wide; with --shape, loss and fit",
+    )
     add("--shape", nargs="+", type=_shape, metavar="ROWSxCOLUMNS", help="default: each one's own")
-    add("--dtype", nargs="+", choices=["float32", "float64"], help="default: float32")
+    add("--dtype", nargs="+", choices=["float32", "float64", "bfloat16"], help="default: float32")
     add("--order", nargs="+", choices=["C", "F"], help="memory layout; default: C")
     add(
         "--threads",
@@ -76,22 +81,32 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _choose_cases(options: argparse.Namespace) -> None:
+    """Fill in the options that were left out, and check that they go together."""
+    if options.contender:
+        usual = ["loss"]
+    elif options.all:
+        usual = ["loss", "cov"]
+    elif options.shape:
+        usual = ["loss", "fit"]  # not the weigher, whose peer needs a (5 p)² matrix
+    else:
+        usual = [name for name, benchmark in BENCHMARKS.items() if benchmark.by_default]
+    options.only = options.only or usual
+    options.dtype = options.dtype or (["float32", "float64"] if options.all else ["float32"])
+    options.order = options.order or (["C", "F"] if options.all else ["C"])
+    most_threads = sf.build_info()["threads"] if options.all else 1
+    options.threads = options.threads or sorted({1, most_threads})
+    in_torch = [name for name, benchmark in BENCHMARKS.items() if benchmark.takes_bfloat16]
+    if "bfloat16" in options.dtype and not set(options.only) <= set(in_torch):
+        raise ValueError(f"--dtype bfloat16 needs --only with some of {', '.join(in_torch)}.")
     for _, n_columns in options.shape or []:
-        check_width(n_columns, MAX_KERNEL_COLUMNS)
-    # The weigher's peer needs a (5 p)² matrix, so a shape alone does not select it.
-    every = options.all
-    usual = ["loss", "cov"] if every else ["loss", "fit"] if options.shape else list(BENCHMARKS)
-    options.only = options.only or (["loss"] if options.contender else usual)
-    options.dtype = options.dtype or (["float32", "float64"] if every else ["float32"])
-    options.order = options.order or (["C", "F"] if every else ["C"])
-    options.threads = options.threads or sorted({1, sf.build_info()["threads"] if every else 1})
+        check_width(n_columns, MAX_KERNEL_COLUMNS)  # the peers make a p × p matrix
     if options.contender and (len(options.only) > 1 or not BENCHMARKS[options.only[0]].arguments):
         raise ValueError("With --contender, --only takes one of loss, cov and rff-loss.")
     if len({Path(spec).name for spec in options.contender}) < len(options.contender):
         raise ValueError("Two contenders have the same file name and function.")
 
 
-def _measure_all(options: argparse.Namespace, show: Callable[[str], None]) -> dict[str, Any]:
+def _measure_all(options: argparse.Namespace, show: Callable[[str], None]) -> Run:
     from stablefit._bench import contender, machine
     from stablefit._bench.measure import measure
 
@@ -116,8 +131,14 @@ def _measure_all(options: argparse.Namespace, show: Callable[[str], None]) -> di
             )
             show(f"\n{_table(found)}")
             records += found
-    head = {"format": "stablefit.bench", "version": 1, "threads": options.threads}
-    return head | machine.describe() | {"missing": missing, "results": records}
+    return {
+        "format": "stablefit.bench",
+        "version": 1,
+        "threads": options.threads,
+        **machine.describe(),  # again, now that the peers have loaded their libraries
+        "missing": missing,
+        "results": records,
+    }
 
 
 def _shape(text: str) -> tuple[int, int]:
@@ -126,7 +147,7 @@ def _shape(text: str) -> tuple[int, int]:
     raise argparse.ArgumentTypeError(f"expected a shape such as 100000x32, got {text!r}")
 
 
-def _table(records: list[dict[str, Any]]) -> str:
+def _table(records: list[Timing]) -> str:
     title = "{rows:,} x {columns:,} {dtype} {order}".format(**records[0])
     rows = [
         [
@@ -147,8 +168,8 @@ def _table(records: list[dict[str, Any]]) -> str:
             f"{1e3 * record['seconds']:.3f}",
             "-" if record["gflops"] is None else f"{record['gflops']:.1f}",
             *(
-                "-" if record[k] is None else f"{record[k]:.0%}"
-                for k in ("gemm_share", "bandwidth_share")
+                "-" if share is None else f"{share:.0%}"
+                for share in (record["gemm_share"], record["bandwidth_share"])
             ),
             "-" if record["peak_bytes"] is None else f"{record['peak_bytes'] / 1e6:.1f}",
             f"{record['ratio']:.2f}",

@@ -33,9 +33,9 @@ def run(options: argparse.Namespace) -> None:
     rows = [["test RMSE", *models]]
     rows += [[f"r = {r:+.1f}", *(f"{e.errors[r]:.3f}" for e in results)] for r in results[0].errors]
     rows.append([""] * len(rows[0]))
-    rows += [
-        [name, *(f"{getattr(e, name):.3f}" for e in results)] for name in ("mean", "std", "worst")
-    ]
+    rows.append(["mean", *(f"{e.mean:.3f}" for e in results)])
+    rows.append(["std", *(f"{e.std:.3f}" for e in results)])
+    rows.append(["worst", *(f"{e.worst:.3f}" for e in results)])
     print("Training rows were selected (r = +1.7) so that column 9 mimics the target without")
     print("causing it. In the test environments that link changes, and for r < 0 it is reversed.")
     print(f"\n{stable.diagnosis_}\n\n{aligned(rows)}\n")

@@ -7,6 +7,7 @@ from stablefit._cli.job import flags_for
 from stablefit._cli.options import add_column_choice, add_input_options, typed
 from stablefit._utils.atomic import atomic_write, check_apart
 from stablefit._utils.display import printable
+from stablefit._utils.messages import skipped_lines
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,15 +40,17 @@ def run(options: argparse.Namespace) -> None:
     check_apart(options.report, stream.files(), [])
     found = sf.diagnose(stream, options.target, **flags_for(sf.diagnose, options))
     unused = {name: role for name, role in stream.roles_.items() if role.startswith("left out")}
+    skipped = stream.skipped_files()
     for path in options.report:
         page = pages.diagnosis_json if pages.is_json(path) else pages.diagnosis_html
         with atomic_write(path) as file:
-            file.write(page(found, options.target, unused).encode(errors="backslashreplace"))
+            file.write(
+                page(found, options.target, unused, skipped).encode(errors="backslashreplace")
+            )
     if options.json:
-        print(pages.diagnosis_json(found, options.target, unused), end="")
+        print(pages.diagnosis_json(found, options.target, unused, skipped), end="")
     elif not options.quiet:
         print(found)
-        if unused:
-            print(
-                "", *(printable(f"{name!r} is {role}") for name, role in unused.items()), sep="\n"
-            )
+        notes = [*(f"{name!r} is {role}" for name, role in unused.items()), *skipped_lines(skipped)]
+        if notes:
+            print("", *map(printable, notes), sep="\n")

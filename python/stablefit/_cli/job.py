@@ -14,9 +14,9 @@ from stablefit._utils.extras import require
 
 
 def flags_for(function: Callable[..., object], options: argparse.Namespace) -> dict[str, Any]:
-    """The flags that are named like the function's keywords."""
+    """The flags that have a value, and are named like the function's keywords."""
     names = inspect.signature(function).parameters
-    return {name: getattr(options, name) for name in names if name in options}
+    return {name: v for name, v in vars(options).items() if name in names and v is not None}
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def opened(
     `outputs` and `inputs` are the command's other files.
     """
     given = flags_for(sf.Stream, options)
-    given["exclude"] = [*given.get("exclude", []), *filter(None, [vars(options).get("id")])]
+    given["exclude"] = [*given.get("exclude", []), *filter(None, [options.id])]
     stream = sf.Stream(options.inputs, **given, verbose=False if options.quiet else None)
     with _rank(options) as rank:
         if rank is not None:
@@ -49,7 +49,7 @@ def _rank(options: argparse.Namespace) -> Iterator[int | None]:
     import torch
     import torch.distributed as dist
 
-    on_gpu = getattr(options, "device", None) == "cuda" and torch.cuda.is_available()
+    on_gpu = "device" in options and options.device == "cuda" and torch.cuda.is_available()
     if on_gpu:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
     try:

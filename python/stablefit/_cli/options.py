@@ -1,8 +1,8 @@
 """Options that several subcommands share."""
 
 import argparse
+from argparse import _ArgumentGroup as ArgumentGroup
 from collections.abc import Callable
-from typing import Any
 
 
 def integer_from(low: int, high: int | None = None) -> Callable[[str], int]:
@@ -20,7 +20,7 @@ def typed(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> Any:
+def add_input_options(parser: argparse.ArgumentParser) -> ArgumentGroup:
     """Add the options for reading, and return the group of those about columns."""
     parser.add_argument(
         "inputs",
@@ -44,7 +44,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> Any:
         choices=["error", "drop", "fill"],
         default="error",
         help="drop: leave the row out, with a weight of 0; fill: the mean, or a level of its own; "
-        "default: error",
+        "default: error, or for apply the fit's",
     )
     add(
         "--na",
@@ -73,14 +73,20 @@ def add_input_options(parser: argparse.ArgumentParser) -> Any:
     add("--decimal", choices=[".", ","], metavar="{.|,}")
     add("--encoding")
     add("--header", action=argparse.BooleanOptionalAction)
+    add(
+        "--header-rows",
+        type=integer_from(1),
+        metavar="N",
+        help="rows that the header takes; the first has the names",
+    )
     add("--quoting", action=argparse.BooleanOptionalAction, help='whether " encloses a field')
     add("--skip-rows", type=integer_from(0), metavar="N", help="lines above the header")
     add("--skip-footer", type=integer_from(0), metavar="N", help="rows to leave out at the end")
     return columns
 
 
-def add_file_options(parser: argparse.ArgumentParser) -> Any:
-    """The same, with those for writing weights."""
+def add_file_options(parser: argparse.ArgumentParser) -> ArgumentGroup:
+    """Add the options for reading and for writing weights, and return the group about columns."""
     columns = add_input_options(parser)
     add = columns.add_argument
     add(
@@ -118,7 +124,7 @@ def add_file_options(parser: argparse.ArgumentParser) -> Any:
     return columns
 
 
-def add_column_choice(columns: Any) -> None:
+def add_column_choice(columns: ArgumentGroup) -> None:
     for name, text in [
         ("columns", "use only these; default: all but identifiers, dates and free text"),
         ("exclude", "leave these out"),

@@ -4,15 +4,26 @@ import base64
 import io
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from html import escape
 from importlib.util import find_spec
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import stablefit as sf
-from stablefit._utils.display import as_html
+from stablefit._utils.atomic import atomic_write
+from stablefit._utils.display import Displayed, as_html
+from stablefit._utils.messages import skipped_lines
+from stablefit._utils.types import Array
+from stablefit._utils.urls import file_name, shown
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+    from matplotlib.figure import Figure
+
+    from stablefit._cli.reweight import Weigher
 
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>stablefit report</title><style>
@@ -27,19 +38,52 @@ _REPORTED = [
     *("correlation_before", "correlation_after", "min_eigenvalue_before", "min_eigenvalue_after"),
     *("not_separable", "constant", "mean_before", "mean_after", "share_at_min", "share_at_max"),
 ]
+_DRIFT = [
+    *("n_rows", "ess", "fitted_ess", "mean_weight", "shifts", "correlation", "fitted_correlation"),
+    *("problems", "failures", "differences"),
+]
+_MOST_DRAWN = 200_000  # weights in a histogram
+
+
+class Written(Protocol):
+    """What the JSON reports take from the summary that `Stream.writing` returns."""
+
+    @property
+    def roles(self) -> Mapping[str, str]: ...
+
+    @property
+    def skipped_files(self) -> Mapping[str, str]: ...
+
+    @property
+    def output(self) -> str: ...
+
+    @property
+    def n_rows(self) -> int: ...
 
 
 def check_names(paths: Sequence[str]) -> None:
     for path in paths:
-        if not path.lower().endswith((".json", ".html", ".htm")):
-            raise ValueError(f"--report must end in .json or .html; got {path}.")
+        if not file_name(path).lower().endswith((".json", ".html", ".htm")):
+            raise ValueError(f"--report must end in .json or .html; got {shown(path)}.")
 
 
 def is_json(path: str) -> bool:
-    return path.lower().endswith(".json")
+    return file_name(path).lower().endswith(".json")
 
 
-def weights_json(weigher: Any, summary: Any, missing: str, estimate: Any) -> str:
+@contextmanager
+def writing(path: str, text: str) -> Iterator[None]:
+    """The report is written on entry, and appears only if the block succeeds."""
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+        file.flush()
+        yield
+
+
+def weights_json(
+    weigher: "Weigher", summary: Written, missing: str, estimates: Mapping[str, "DataclassInstance"]
+) -> str:
+    by_outcome = {name: asdict(estimate) for name, estimate in estimates.items()}
     keys, report = ("first", "second", "before", "after"), weigher.report()
     content = {
         "format": "stablefit.report",
@@ -47,57 +91,88 @@ def weights_json(weigher: Any, summary: Any, missing: str, estimate: Any) -> str
         "method": type(weigher).__name__,
         "options": weigher.get_params(deep=False) | {"missing": missing},
         "columns": summary.roles,
+        "skipped_files": summary.skipped_files,
         "output": summary.output,
         "n_rows_written": summary.n_rows,
         **{name: getattr(report, name) for name in _REPORTED},
         "worst_pairs": [dict(zip(keys, pair, strict=True)) for pair in report.worst_pairs(20)],
         "balance": report.balance and asdict(report.balance),
-        "estimate": estimate and asdict(estimate),
+        "estimate": next(reversed(by_outcome.values()), None),  # the last outcome's
+        "estimates": by_outcome,
     }
     return json.dumps(content, default=lambda value: value.tolist(), allow_nan=False) + "\n"
 
 
-def drift_json(weigher: Any, summary: Any, drift: Any) -> str:
+def drift_json(
+    weigher: object, stream: "sf.Stream", summary: Written | None, drift: "DataclassInstance"
+) -> str:
+    """`summary` is None if a gate withheld the output."""
     content = {
         "format": "stablefit.drift",
         "version": 1,
         "method": type(weigher).__name__,
-        "columns": summary.roles,
-        "output": summary.output,
-        "n_rows_written": summary.n_rows,
-        **{name: value for name, value in vars(drift).items() if name != "weights"},
+        "columns": stream.roles_,
+        "skipped_files": stream.skipped_files(),
+        "output": summary.output if summary else None,
+        "n_rows_written": summary.n_rows if summary else 0,
+        **{name: vars(drift)[name] for name in _DRIFT},
     }
     return json.dumps(content, allow_nan=False) + "\n"
 
 
-def weights_html(report: Any, summary: Any, estimate: Any) -> str:
-    weights = SimpleNamespace(weights_=summary.sample, ess_=report.ess)
-    figures = {
-        "Correlations before and after": lambda: sf.plot.correlations(report),
-        "The most correlated pairs": lambda: sf.plot.love(report),
-        "The distribution of the weights": lambda: sf.plot.weights(weights),
-    }
+def drift_html(weigher: "Weigher", summary: Displayed | None, drift: Any) -> str:
+    figures: dict[str, Callable[[], Figure]] = {}
+    if drift.shifts:  # or else no row has a weight
+        figures["The new rows, before and after weighting"] = lambda: sf.plot.love(drift)
+    figures["The fitted rows, before and after weighting"] = lambda: sf.plot.love(weigher)
+    if drift.correlation and not weigher.report().balance:
+        figures["Correlations in the new rows"] = lambda: sf.plot.correlations(drift)
+    if (sample := drift.weights[:: 1 + len(drift.weights) // _MOST_DRAWN]).any():
+        weights = SimpleNamespace(weights_=sample, ess_=drift.ess)
+        figures["The distribution of the new weights"] = lambda: sf.plot.weights(weights)
+    written = as_html(summary) if summary else "<p>The gate failed, so no rows were written.</p>"
+    body = f"{as_html(drift)}{_figures(figures)}<h2>Input</h2>{written}"
+    return _PAGE.format(title="Drift report", body=body, version=escape(sf.__version__))
+
+
+def weights_html(
+    weigher: "Weigher", summary: Displayed, sample: Array, estimate: Displayed | None
+) -> str:
+    """`sample` is a subset of the weights, for their histogram."""
+    report = weigher.report()
+    weights = SimpleNamespace(weights_=sample, ess_=report.ess)
+    figures: dict[str, Callable[[], Figure]] = {}
     if report.balance:
-        figures = {"Balance": lambda: sf.plot.love(report), **dict([figures.popitem()])}
+        figures["Balance"] = lambda: sf.plot.love(report)
+    else:
+        figures["Correlations before and after"] = lambda: sf.plot.correlations(report)
+        figures["The most correlated pairs"] = lambda: sf.plot.love(report)
+    figures["The distribution of the weights"] = lambda: sf.plot.weights(weights)
     body = as_html(estimate) if estimate else ""
     body += f"{as_html(report)}{_figures(figures)}<h2>Input</h2>{as_html(summary)}"
     return _PAGE.format(title="Reweighting report", body=body, version=escape(sf.__version__))
 
 
-def diagnosis_json(found: Any, target: str, unused: Mapping[str, str]) -> str:
+def diagnosis_json(
+    found: Any, target: str, unused: Mapping[str, str], skipped: Mapping[str, str]
+) -> str:
     content = {"format": "stablefit.diagnosis", "version": 1, "target": target}
     summary = {"unstable": found.unstable, "advice": found.advice, "left_out": unused}
+    summary["skipped_files"] = skipped
     return json.dumps(content | summary | asdict(found), allow_nan=False) + "\n"
 
 
-def diagnosis_html(found: Any, target: str, unused: Mapping[str, str]) -> str:
+def diagnosis_html(
+    found: Any, target: str, unused: Mapping[str, str], skipped: Mapping[str, str]
+) -> str:
     body = as_html(found) + _figures({"Each column's effect": lambda: sf.plot.diagnosis(found)})
     body += "".join(f"<p>{escape(f'{name!r} is {role}')}</p>" for name, role in unused.items())
+    body += "".join(f"<p>{escape(line)}</p>" for line in skipped_lines(skipped))
     title = f"Diagnosis for {escape(target)}"
     return _PAGE.format(title=title, body=body, version=escape(sf.__version__))
 
 
-def _figures(figures: Mapping[str, Callable[[], Any]]) -> str:
+def _figures(figures: Mapping[str, Callable[[], "Figure"]]) -> str:
     if find_spec("matplotlib") is None:
         return "<p>Install the <code>plot</code> extra for figures.</p>"
     import matplotlib
@@ -106,8 +181,10 @@ def _figures(figures: Mapping[str, Callable[[], Any]]) -> str:
     html = ""
     for text, draw in figures.items():
         figure, image = draw(), io.BytesIO()
+        # Matplotlib gives a plain UserWarning for each character of a column's name that its font
+        # lacks. The page's tables show the names in full.
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the tables have the names in full
+            warnings.simplefilter("ignore", UserWarning)
             figure.savefig(image, format="png", dpi=110)
         matplotlib.pyplot.close(figure)
         data = base64.b64encode(image.getvalue()).decode()

@@ -4,15 +4,20 @@ the target out, with --exclude."""
 import argparse
 import json
 import warnings
+from collections import Counter
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeAlias
 
 import stablefit as sf
 from stablefit._cli.job import flags_for, opened
 from stablefit._cli.options import add_column_choice, add_file_options, integer_from, typed
-from stablefit._utils.atomic import atomic_write
-from stablefit._utils.urls import open_binary
+from stablefit._utils.urls import file_name, open_binary, shown
+from stablefit._utils.warning_classes import BalanceWarning
 
+Weigher: TypeAlias = (
+    "sf.Decorrelator | sf.ConfounderBalancer | sf.TargetBalancer | sf.GlobalBalancer | sf.SRDO"
+    " | sf.DVD"
+)
 # The class, its fixed options, and the argument of its `fit` that --by gives.
 _METHODS: dict[str, tuple[str, dict[str, str], str | None]] = {
     "rank": ("Decorrelator", {"features": "rank"}, None),
@@ -25,7 +30,7 @@ _METHODS: dict[str, tuple[str, dict[str, str], str | None]] = {
     "dvd": ("DVD", {}, "environments"),
 }
 _PASSED = ["min_ess", "min_weight", "max_weight", "n_frequencies", "max_iter", "tol", "device"]
-_PASSED += ["estimand", "reference"]
+_PASSED += ["estimand", "reference", "objective"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,18 +55,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["ate", "att", "atc"],
         help="the effect on all (default), the treated or the controls",
     )
+    add(
+        "--objective",
+        choices=["quadratic", "entropy"],
+        help="entropy is entropy balancing, or raking; default: quadratic",
+    )
     add("--reference", type=typed, metavar="LABEL", help="the control class; default: the least")
     add(
         "--outcome",
+        action="append",
         type=typed,
         metavar="COLUMN",
-        help="leave it out, and estimate the effect on it",
+        help="estimate the effect on it, or its mean in the target; it is no covariate, and "
+        "--missing drop covers it; repeatable",
     )
+    add(
+        "--clusters",
+        type=typed,
+        metavar="COLUMN",
+        help="groups of rows that were sampled or treated together; no covariate unless named in "
+        "--columns or --categorical",
+    )
+    add("--strata", type=typed, metavar="COLUMN", help="the strata of the sampling design")
     add(
         "--target",
         metavar="FILE",
-        help="for --method target: a table, or .json of means and shares",
+        help="for --method target: a table, or .json of means, shares or counts",
     )
+    add("--target-weight", type=typed, metavar="COLUMN", help="weights or counts in that table")
     add_column_choice(add_file_options(parser))
     add = parser.add_argument_group("evidence").add_argument
     add("--report", action="append", default=[], metavar="FILE", help=".json or .html; repeatable")
@@ -72,9 +93,11 @@ def run(options: argparse.Namespace) -> None:
     from stablefit._cli import pages
 
     weigher, by = _weigher(options)
+    chosen = [*(options.columns or ()), *options.categorical]
+    if options.clusters and options.clusters not in chosen:
+        options.exclude = [*options.exclude, options.clusters]
     pages.check_names(options.report)
     outputs = [*options.report, *filter(None, [options.save])]
-    options.exclude = [*(options.exclude or []), *filter(None, [options.outcome])]
     targets = [options.target] if options.target else []
     with (
         opened(options, outputs, targets) as (stream, first),
@@ -82,33 +105,39 @@ def run(options: argparse.Namespace) -> None:
         stream.writing(options.output, **flags_for(stream.writing, options)) as write,
     ):
         weigher.fit(stream, sample_weight=options.sample_weight, **by)
+        estimates = _estimates(weigher, stream, options)
         summary, report = write(weigher.weights_), weigher.report()
-        estimate = None
-        if options.outcome:
-            with warnings.catch_warnings():  # the fit has warned of the balance
-                warnings.filterwarnings("ignore", "The weights leave|Overlap is poor")
-                estimate = weigher.estimate(options.outcome, X=stream)
-            summary.roles[options.outcome] = "the outcome"
-        names = getattr(weigher, "feature_names_in_", summary.roles)
-        for name, cluster in zip(names, getattr(weigher, "clusters_", ()), strict=False):
-            summary.roles[name] += f", in cluster {cluster}"
+        summary.roles.update(dict.fromkeys(estimates, "the outcome"))
+        estimate = next(iter(estimates.values())) if len(estimates) == 1 else estimates or None
+        if isinstance(weigher, sf.DVD):
+            names = getattr(weigher, "feature_names_in_", summary.roles)
+            for name, cluster in zip(names, weigher.clusters_, strict=False):
+                summary.roles[name] += f", in cluster {cluster}"
         for path in options.report if first else []:
             if pages.is_json(path):
-                text = pages.weights_json(weigher, summary, options.missing, estimate)
+                text = pages.weights_json(weigher, summary, options.missing, estimates)
             else:
-                text = pages.weights_html(report, summary, estimate)
-            file = reports.enter_context(atomic_write(path))
-            file.write(text.encode(errors="backslashreplace"))
-            file.flush()
+                text = pages.weights_html(weigher, summary, summary.sample, estimate)
+            reports.enter_context(pages.writing(path, text))
         if options.save and first:
             weigher.save(options.save, weights=False)
     if first and options.json:
-        print(pages.weights_json(weigher, summary, options.missing, estimate), end="")
+        print(pages.weights_json(weigher, summary, options.missing, estimates), end="")
     elif first and not options.quiet:
         print(*filter(None, [summary, report, estimate]), sep="\n\n")
 
 
-def _weigher(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
+def _estimates(weigher: Weigher, stream: "sf.Stream", options: argparse.Namespace) -> Any:
+    """By the outcome's name."""
+    if not (options.outcome and isinstance(weigher, sf.ConfounderBalancer | sf.TargetBalancer)):
+        return {}
+    with warnings.catch_warnings(action="ignore", category=BalanceWarning):  # the fit has warned
+        return weigher.estimate(
+            options.outcome, X=stream, clusters=options.clusters, strata=options.strata
+        )
+
+
+def _weigher(options: argparse.Namespace) -> tuple[Weigher, dict[str, object]]:
     """The weigher, and --by or --target as an argument of its `fit`."""
     name, fixed, by = _METHODS[options.method]
     kind = getattr(sf, name)
@@ -122,28 +151,49 @@ def _weigher(options: argparse.Namespace) -> tuple[Any, dict[str, Any]]:
         raise ValueError(
             f"--method {options.method} {'has no' if options.target else 'needs'} --target."
         )
-    if options.outcome and options.method != "balance":
-        raise ValueError(f"--method {options.method} has no --outcome.")
-    if options.outcome and options.outcome in (options.by, options.sample_weight):
-        raise ValueError("--outcome needs a column of its own.")
-    if options.estimand in ("att", "atc"):  # spelled out, so that the JSON report has them
-        given = {"min_ess": 0.0, "min_weight": 0.0, "tol": 1e-7} | given
+    if options.target_weight is not None and not options.target:
+        raise ValueError(f"--method {options.method} has no --target-weight.")
+    _check_estimate_flags(options)
     verbose = False if options.quiet else None
     weigher = kind(**fixed, **given, random_state=options.seed, verbose=verbose)
     if options.target:
-        return weigher, {"target": _target(options)}
+        return weigher, {"target": _target(options), "target_weight": options.target_weight}
     return weigher, {by: options.by} if by else {}
 
 
-def _target(options: argparse.Namespace) -> Any:
-    if not options.target.lower().endswith(".json"):
-        shared = {name: getattr(options, name) for name in ("missing", "na_values", "keep_values")}
-        return sf.Stream(options.target, **shared, verbose=False if options.quiet else None)
+def _check_estimate_flags(options: argparse.Namespace) -> None:
+    if options.outcome and options.method not in ("balance", "target"):
+        raise ValueError(f"--method {options.method} has no --outcome.")
+    if {options.by, options.sample_weight} & set(options.outcome or ()):
+        raise ValueError("--outcome needs a column of its own.")
+    if (options.clusters or options.strata) and not options.outcome:
+        raise ValueError(
+            "--clusters and --strata shape an estimate's error, so they need --outcome."
+        )
+
+
+def _target(options: argparse.Namespace) -> "sf.Stream | dict[str, object]":
+    if not file_name(options.target).lower().endswith(".json"):
+        return sf.Stream(
+            options.target,
+            missing=options.missing,
+            na_values=options.na_values,
+            keep_values=options.keep_values,
+            verbose=False if options.quiet else None,
+        )
+    label = shown(options.target)
     try:
         with open_binary(options.target) as file:
-            content = json.load(file)
-    except ValueError as error:
-        raise ValueError(f"{options.target} is not JSON: {error}") from None
+            content = json.load(file, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"{label} is not JSON: {error}") from None
     if not isinstance(content, dict):
-        raise ValueError(f"{options.target} is not a JSON object from columns to means or shares.")
+        raise ValueError(f"{label} is not a JSON object from columns to means or shares.")
     return content
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"--target names {key!r} twice in one object.")
+    return dict(pairs)

@@ -1,1 +1,1 @@
-"""From typed batches to rows that a solver can walk: `columns`, then `encoder`, then `rows`."""
+"""From typed batches to rows that a solver can read: `columns`, then `encoder`, then `rows`."""

@@ -1,14 +1,12 @@
-"""The processes that share one fit. Each must make the same calls, in the same order.
+"""The processes that share one job. Each must make the same calls, in the same order."""
 
-Code that walks the rows hands that walk to `each`, `total` or `per_row`. A rank runs it on its own
-shard. Spark's driver has no rows, and sends it to the executors.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from stablefit._utils.types import Array
+
+_T = TypeVar("_T")
 
 
 class Comm:
@@ -21,30 +19,15 @@ class Comm:
         """The sum of every rank's float64 array."""
         return values
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: _T) -> list[_T]:
         """Every rank's value, in the order of the ranks."""
         return [value]
 
-    def each(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """What `work` gives for every shard, in the order of the rows."""
-        with self.together():
-            own = work(*arguments)
-        return self.gather(own)
-
-    def total(self, work: Callable[..., Array], *arguments: Any) -> Array:
-        """The sum over the shards of the float64 array that `work` gives."""
-        return self.sum(work(*arguments))
-
-    def per_row(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """What `work` gives for each row. It stays with the rows."""
-        with self.together():
-            return work(*arguments)
-
     def share(self, value: Any = None) -> Any:
-        """Rank 0's value."""
+        """Rank 0's value. The others need not give one."""
         return value
 
-    def funnel(self, items: Iterable[Any]) -> Iterator[Any]:
+    def funnel(self, items: Iterable[_T]) -> Iterator[_T]:
         """On rank 0, every rank's items in turn. On the others, nothing."""
         return iter(items)
 

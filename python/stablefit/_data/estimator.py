@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-_Fit = TypeVar("_Fit", bound=Callable[..., Any])
+_Fit = TypeVar("_Fit", bound=Callable[..., object])
 
 
 class TableEstimator(BaseEstimator):

@@ -1,10 +1,15 @@
 """Feature maps: the functions of a row that are to be made uncorrelated.
 
-A map is a few small arrays. The kernels read its fields by name and apply it tile by tile.
+A map is a few small arrays. The CPU kernels tell the maps apart by the names of their fields, and
+saved weighers store those names, so they cannot change. Every map also has `count`, the number of
+features for each column, and `map_tensor`, which applies it on a GPU.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -12,12 +17,17 @@ from stablefit._backend import _native
 from stablefit._data.rows import Rows
 from stablefit._utils.types import Array
 
-# Quantile levels of the knots: closer together in the tails, where a rank function bends most.
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Quantile levels of the knots: closer together in the tails, where a rank function curves most.
 # The small offset settles exact ties the same way whatever the rounding of the weights.
 _EVEN = np.linspace(0, 1, _native.KNOTS)
 _LEVELS = 0.8 * (1 - np.cos(np.pi * _EVEN)) / 2 + 0.2 * _EVEN + 1e-10
-_FENCE = 10  # interquartile ranges
-_RULED = 0.6  # the share of a column's deviation that is left without its outliers
+_TRANSPOSED_ROWS = 2048  # at a time, which stay in the cache
+_FENCE = 10  # an outlier is this many interquartile ranges or more from the quartiles' midpoint
+# Outliers dominate a column if less than this share of its standard deviation is left without them.
+_DOMINATED = 0.6
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,15 @@ class AffineMap:
     scale: Array
     offset: Array
 
-    def standardised(self, mean: Array, factor: Array) -> "AffineMap":
+    count: ClassVar[int] = 1
+
+    def standardised(self, mean: Array, factor: Array) -> AffineMap:
+        """The map whose features are (these features − mean) · factor."""
         return AffineMap(self.shift, self.scale * factor, (self.offset - mean) * factor)
+
+    def map_tensor(self, x: Tensor) -> Tensor:
+        shift, scale, offset = x.new_tensor(np.stack([self.shift, self.scale, self.offset]))
+        return offset.addcmul(x - shift, scale)
 
 
 @dataclass(frozen=True)
@@ -39,8 +56,15 @@ class RankMap:
     knots: Array
     values: Array
 
-    def standardised(self, mean: Array, factor: Array) -> "RankMap":
+    count: ClassVar[int] = 1
+
+    def standardised(self, mean: Array, factor: Array) -> RankMap:
         return RankMap(self.knots, (self.values - mean[:, None]) * factor[:, None])
+
+    def map_tensor(self, x: Tensor) -> Tensor:
+        from stablefit._backend.cuda.fit import interpolate
+
+        return interpolate(x.T, x.new_tensor(self.knots), x.new_tensor(self.values)).T
 
 
 @dataclass(frozen=True)
@@ -55,17 +79,23 @@ class FourierMap:
         return self.waves.shape[1]
 
     @classmethod
-    def draw(cls, inner: AffineMap, count: int, rng: np.random.RandomState) -> "FourierMap":
+    def draw(cls, inner: AffineMap, count: int, rng: np.random.RandomState) -> FourierMap:
+        """With random frequencies and phases, and centred for a standard normal column."""
         shape = len(inner.shift), count
         frequency, phase = rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
         mean = np.cos(phase) * np.exp(-(frequency**2) / 2)  # for a standard normal column
         return cls(inner, np.stack([frequency, phase, np.ones(shape), -mean], axis=-1))
 
-    def standardised(self, mean: Array, factor: Array) -> "FourierMap":
-        waves = self.waves.reshape(-1, 4).copy()
-        waves[:, 3] -= mean
-        waves[:, 2:] *= factor[:, None]
-        return FourierMap(self.inner, waves.reshape(self.waves.shape))
+    def standardised(self, mean: Array, factor: Array) -> FourierMap:
+        parameters = self.waves.reshape(-1, 4).copy()
+        parameters[:, 3] -= mean  # the offset
+        parameters[:, 2:] *= factor[:, None]  # the amplitude and the offset
+        return FourierMap(self.inner, parameters.reshape(self.waves.shape))
+
+    def map_tensor(self, x: Tensor) -> Tensor:
+        frequency, phase, amplitude, offset = x.new_tensor(self.waves).unbind(2)
+        angles = phase.addcmul(self.inner.map_tensor(x)[:, :, None], frequency)
+        return offset.addcmul(angles.cos(), amplitude).flatten(1)
 
 
 FeatureMap = AffineMap | RankMap | FourierMap
@@ -79,15 +109,24 @@ class Squares:
 
     @property
     def count(self) -> int:
-        return getattr(self.squares_of, "count", 1)
+        return self.squares_of.count
+
+    def map_tensor(self, x: Tensor) -> Tensor:
+        return self.squares_of.map_tensor(x).square().clamp(max=1e8)
 
 
 def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
-    """Maps of the columns and of their mid-ranks, near enough to standard for exact moments."""
-    knots, ranks = np.stack([_knots(*column) for column in sample.distributions()], axis=1)
-    columns, middle = np.arange(len(knots)), np.abs(ranks - 0.5 - 1e-10).argmin(axis=1)
-    reach = knots[:, -1] / 2 - knots[:, 0] / 2
-    scale = 1 / np.where(reach > 1e6 * float(np.finfo(sample.X.dtype).tiny), reach, 1)
+    """Maps to the columns' values and to their mid-ranks, both 0 at the median.
+
+    They are only roughly standardised: enough for their moments to be computed without
+    cancellation or overflow. Those moments then standardise them exactly.
+    """
+    found = [_native.rank_knots(*column, _LEVELS) for column in _sorted_columns(sample)]
+    knots, ranks = np.stack(found, axis=1)
+    columns = np.arange(len(knots))
+    middle = np.abs(ranks - 0.5 - 1e-10).argmin(axis=1)
+    half_range = knots[:, -1] / 2 - knots[:, 0] / 2
+    scale = 1 / np.where(half_range > 1e6 * float(np.finfo(sample.X.dtype).tiny), half_range, 1)
     return (
         AffineMap(knots[columns, middle], scale, np.zeros(len(knots))),
         RankMap(knots, ranks - ranks[columns, middle, None]),
@@ -95,8 +134,10 @@ def rough_maps(sample: Rows) -> tuple[AffineMap, RankMap]:
 
 
 def past_outliers(standard: AffineMap, sample: Rows) -> AffineMap:
-    """`standard`, but a column whose spread is ruled by a few far values is standardised without
-    them. The fences come from its distinct values, so that ties cannot close them."""
+    """`standard`, except that a column dominated by a few outliers is standardised without them.
+
+    The quartiles are those of the column's distinct values, so that ties cannot make them equal.
+    """
     shift, scale, offset = standard.shift.copy(), standard.scale.copy(), standard.offset.copy()
     for j, (values, mass) in enumerate(sample.distributions()):
         low, high = (float(values[(len(values) - 1) * quarter // 4]) for quarter in (1, 3))
@@ -105,7 +146,7 @@ def past_outliers(standard: AffineMap, sample: Rows) -> AffineMap:
         if high > low and mass[usual].sum() > 0.9 * mass.sum():
             mean = np.average(z[usual], weights=mass[usual])
             deviation = np.sqrt(np.average((z[usual] - mean) ** 2, weights=mass[usual]))
-            if 0 < deviation * (high - low) * scale[j] < _RULED:
+            if 0 < deviation * (high - low) * scale[j] < _DOMINATED:
                 shift[j], scale[j], offset[j] = low, 1 / deviation / (high - low), -mean / deviation
     return AffineMap(shift, scale, offset)
 
@@ -120,22 +161,24 @@ def halves_map(sample: Rows) -> RankMap:
     return RankMap(knots, (knots > knots[:, :1]).astype(np.float64))
 
 
-def _knots(values: Array, mass: Array) -> Array:
-    """KNOTS values of the column, above their mid-ranks. All its values, if it has so few."""
-    upper = np.cumsum(mass)
-    ranks = (upper - mass / 2) / upper[-1]
-    if len(values) <= _native.KNOTS:
-        chosen = np.minimum(np.arange(_native.KNOTS), len(values) - 1)
-    else:
-        chosen = np.searchsorted((ranks[1:] + ranks[:-1]) / 2, _LEVELS)
-    return np.array([values[chosen], ranks[chosen]])
+def _sorted_columns(sample: Rows) -> Iterable[tuple[Array, Array | None]]:
+    """Each column's values in order, and their weights unless those are equal."""
+    if sample.sample_weight is not None or sample.is_packed:
+        return sample.distributions()
+    columns = np.empty(sample.X.shape[::-1], sample.dtype)
+    for start in range(0, len(sample.X), _TRANSPOSED_ROWS):
+        rows = slice(start, start + _TRANSPOSED_ROWS)
+        columns[:, rows] = sample.X[rows].T
+    columns.sort(axis=1)
+    return ((column, None) for column in columns)
 
 
 def mean_weights(linear: AffineMap, ranks: RankMap, mean: Array) -> Array:
-    """How firmly to hold each column's mean: 1, or for a two-valued column its odds.
+    """The penalty weight on each column's mean: 1, or for a two-valued column its odds.
 
-    Erasing a rare level removes all its correlations and hardly moves its standardised mean. The
-    odds make the penalty that of the level's *relative* change. `mean` is that of `linear`.
+    Giving a rare level no weight removes all its correlations, yet hardly moves its standardised
+    mean. With the odds, the penalty is on the *relative* change in the level's share. `mean` is the
+    mean of the features of `linear`.
     """
     two_valued = np.count_nonzero(np.diff(ranks.values), axis=1) == 1
     low, high = ((ranks.knots[:, end] - linear.shift) * linear.scale for end in (0, -1))
@@ -143,7 +186,7 @@ def mean_weights(linear: AffineMap, ranks: RankMap, mean: Array) -> Array:
 
 
 def odds(share: Array) -> Array:
-    """Of the commoner side, and at most 10,000."""
+    """The odds of the more common outcome, capped at 9,999."""
     share = share.clip(1e-4, 1 - 1e-4)
     return np.maximum(share / (1 - share), (1 - share) / share)
 

@@ -1,7 +1,7 @@
 """The ranks of torch.distributed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -9,8 +9,10 @@ import torch.distributed as dist
 from stablefit._data.comm import ALONE, Comm
 from stablefit._utils.types import Array
 
+_T = TypeVar("_T")
 
-def comm_of(group: Any = None) -> Comm:
+
+def comm_of(group: "dist.ProcessGroup | None" = None) -> Comm:
     """The ranks of a process group, by default of all. ALONE if there are no others."""
     if not (dist.is_available() and dist.is_initialized()):
         return ALONE
@@ -20,7 +22,7 @@ def comm_of(group: Any = None) -> Comm:
 
 
 class _TorchComm(Comm):
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: "dist.ProcessGroup | None") -> None:
         self._group = group
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self._device = "cpu" if "cpu:" in dist.get_backend_config(group) else "cuda"
@@ -30,8 +32,8 @@ class _TorchComm(Comm):
         self._call(dist.all_reduce, tensor)
         return tensor.numpy(force=True)
 
-    def gather(self, value: Any) -> list[Any]:
-        values = [None] * self.size
+    def gather(self, value: _T) -> list[_T]:
+        values = [value] * self.size
         self._call(dist.all_gather_object, values, value)
         return values
 
@@ -40,7 +42,7 @@ class _TorchComm(Comm):
         self._call(dist.broadcast_object_list, box, group_src=0)
         return box[0]
 
-    def funnel(self, items: Iterable[Any]) -> Iterator[Any]:
+    def funnel(self, items: Iterable[_T]) -> Iterator[_T]:
         if self.rank > 0:
             for item in items:
                 self._call(dist.send_object_list, [item], group_dst=0)
@@ -56,7 +58,7 @@ class _TorchComm(Comm):
         self._call(dist.recv_object_list, box, group_src=rank)
         return box[0]
 
-    def _call(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    def _call(self, function: Callable[..., object], *arguments: object, **options: int) -> None:
         try:
             function(*arguments, group=self._group, **options)
         except RuntimeError as error:

@@ -6,14 +6,12 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from stablefit._data.comm import Comm
 from stablefit._utils.types import Array, Estimator, VectorLike
 from stablefit._utils.validation import (
     as_vector,
     check_choice,
     check_finite,
-    check_weights,
-    gaps_in,
+    is_missing,
     label_codes,
     looks_like_classes,
 )
@@ -24,11 +22,11 @@ _MAX_INDICATORS = 256
 
 
 def complete_rows(vectors: Sequence[VectorLike], n_rows: int) -> Array | None:
-    """The rows in which no vector has a gap, or None if that is all of them."""
+    """The rows in which no vector has a missing value, or None if that is all of them."""
     complete = np.ones(n_rows, bool)
     for vector in vectors:
         if vector is not None and not is_tables(vector) and len(np.atleast_1d(vector)) == n_rows:
-            complete &= ~gaps_in(np.asarray(vector)).reshape(n_rows, -1).any(axis=1)
+            complete &= ~is_missing(np.asarray(vector)).reshape(n_rows, -1).any(axis=1)
     return None if complete.all() else complete
 
 
@@ -44,25 +42,8 @@ def rows_of(vector: VectorLike, kept: Array | None, name: str) -> VectorLike:
     values = np.atleast_1d(vector)
     if len(values) != len(kept):
         raise ValueError(f"{name} has {len(values)} rows, but X has {len(kept)}.")
-    # Gaps may have turned flags or numbers into objects.
+    # Missing values may have turned flags or numbers into objects.
     return np.array(values[kept].tolist()) if values.dtype == object else values[kept]
-
-
-def relative_weights(sample_weight: VectorLike, n_rows: int, comm: Comm) -> Array | None:
-    """Return `sample_weight` in float64 with a largest value of 1, or None if it is None."""
-    given = comm.gather(sample_weight is not None if n_rows else None)
-    if not any(given):
-        return None
-    if False in given:
-        raise ValueError(f"Rank {given.index(False)} has no sample_weight, but others do.")
-    weights, largest = np.empty(0), 0.0
-    with comm.together():
-        if n_rows:
-            weights, largest = check_weights(sample_weight, n_rows, "sample_weight", comm.size > 1)
-    largest = max(comm.gather(largest))
-    if largest == 0:
-        raise ValueError("sample_weight is zero in every row of every rank.")
-    return np.divide(weights, largest, dtype=np.float64)
 
 
 def whole_counts(sample_weight: VectorLike, kept: Array | None) -> Array | None:

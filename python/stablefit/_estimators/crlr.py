@@ -1,34 +1,44 @@
+"""Causally regularised logistic regression (CRLR).
+
+Each round balances the columns, starting from prior weights that favour the rows which the model
+fits well, and then fits the model again with the result. It ends when the weights stop changing.
+Both steps start from the last round's result.
+"""
+
+from functools import partial
 from typing import Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit._backend import _native
+from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.features import halves_map
 from stablefit._data.rows import Rows
-from stablefit._data.table import learn_table
 from stablefit._estimators.linear import LinearClassifier, log_probabilities
 from stablefit._solvers.linear import logistic
+from stablefit._solvers.rebalance import Rebalancer
 from stablefit._solvers.weight_function import Solution, within_limits
+from stablefit._utils.convergence import ConvergenceWarning
 from stablefit._utils.messages import warn
 from stablefit._utils.types import TableLike, VectorLike
 from stablefit._utils.validation import check_number
 from stablefit._weighers.column_stats import ColumnStats
-from stablefit._weighers.global_balancer import GlobalBalancer
+from stablefit._weighers.global_balancer import GlobalBalancer, balancing_problem
 from stablefit._weighers.report import Report
+from stablefit._weighers.reporting import make_report
 
 _MOST_ROUNDS = 30
-_MOST_LOSS = 10
+_MOST_LOSS = 10  # the cap on a row's log loss, so that its prior weight does not vanish
 _SETTLED = 1e-3  # the root-mean-square change of the weights in a round
 
 
 class CRLRClassifier(LinearClassifier):
     """Causally regularised logistic regression: weights and coefficients, fitted in turn.
 
-    The weights balance every column against the others, as `GlobalBalancer` does, and also lean
-    toward the rows that the model fits.
+    The weights balance every column against the others, as `GlobalBalancer` does, and also favour
+    the rows that the model fits.
 
     Parameters
     ----------
@@ -94,43 +104,44 @@ class CRLRClassifier(LinearClassifier):
         check_number(self.alpha, "alpha", 0)
         check_number(self.l1_ratio, "l1_ratio", 0, 1)
         balancer = GlobalBalancer()
-        shared = balancer.get_params().keys() & self.get_params().keys()
-        limits = balancer.set_params(
-            **{name: getattr(self, name) for name in shared}
-        )._check_options()
+        options = self.get_params()
+        shared = balancer.get_params().keys() & options.keys()
+        limits = balancer.set_params(**{name: options[name] for name in shared})._limits()
         table = learn_table(self, X, y, sample_weight)
         target, rows, schema = self._read_target(table), table.rows, table.schema
         matrix, sample_weight = rows.X, rows.sample_weight
-        lean, weights, change, rounds = np.ones(len(matrix)), np.zeros(len(matrix)), np.inf, 0
-        halves = _native.features(matrix, halves_map(rows.sample())).round()  # split once for all
+        prior, weights = np.ones(len(matrix)), np.zeros(len(matrix))
+        change, rounds, model = np.inf, 0, None
+        # Split each column at its median once, so that the split does not move with the weights.
+        halves = _native.features(matrix, halves_map(rows.sample())).round()
         halves = halves.astype(np.float32) if self.tol >= 1e-5 else halves
-        leaning = ColumnStats(Rows(halves, sample_weight), schema)
+        halves_stats = ColumnStats(Rows(halves, sample_weight), schema)
+        rebalancer = Rebalancer()
         while change > _SETTLED and rounds < _MOST_ROUNDS:
-            leaning.rows = Rows(halves, sample_weight).weighted(lean).in_memory()
-            leaning.sample = leaning.rows.sample()
-            balanced = balancer._minimise(leaning, *balancer._problem(table, leaning)[:2], limits)
-            scores = lean * balanced.weights
+            stats = halves_stats.for_rows(Rows(halves, sample_weight).weighted(prior).in_memory())
+            problem = balancing_problem(stats)
+            from_scratch = partial(balancer._minimise, stats, problem, limits)
+            balanced = rebalancer.solve(stats.rows, problem.features, problem.terms, from_scratch)
+            scores = prior * balanced.weights
             previous = weights
             function, weights, ess = within_limits(
                 scores, rows, limits.low, limits.high, limits.spread
             )
             weighted = rows.weighted(weights).in_memory()
-            self.coef_, self.intercept_ = logistic(
-                weighted, target, schema.names, self.alpha, self.l1_ratio
-            )
-            # Half steps, since full ones can swing between two fits.
-            fit = log_probabilities(matrix @ self.coef_.T + self.intercept_)
-            losses = np.minimum(-fit[np.arange(len(target)), target], _MOST_LOSS)
-            lean = np.sqrt(lean * np.exp(-self.loss_weight * losses))
-            change, rounds = (
-                np.sqrt(np.average((weights - previous) ** 2, weights=sample_weight)),
-                rounds + 1,
-            )
+            model = logistic(weighted, target, schema.names, self.alpha, self.l1_ratio, model)
+            self.coef_, self.intercept_ = model
+            log_p = log_probabilities(matrix @ self.coef_.T + self.intercept_)
+            losses = np.minimum(-log_p[np.arange(len(target)), target], _MOST_LOSS)
+            # A geometric mean with the last prior, since full steps can swing between two fits.
+            prior = np.sqrt(prior * np.exp(-self.loss_weight * losses))
+            change = np.sqrt(np.average((weights - previous) ** 2, weights=sample_weight))
+            rounds += 1
         self._schema, self.ess_, self.n_iter_ = schema, ess, rounds
         self.weights_ = table.spread(weights)
         self.converged_ = bool(change <= _SETTLED and balanced.converged)
         solution = Solution(function, weights, ess, rounds, self.converged_)
-        self._report = ColumnStats(rows, schema).report_all_pairs(type(self).__name__, solution)
+        stats = ColumnStats(rows, schema)
+        self._report = make_report(type(self).__name__, stats, stats.all_pairs(), solution)
         if not balanced.converged:
             warn(
                 f"CRLRClassifier's balancing stopped at max_iter={self.max_iter}.",

@@ -1,9 +1,10 @@
 """What `diagnose` found, for a person or a program."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from stablefit._utils.display import Displayed, Table
+from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.messages import some
 
 _SHOWN_ENVIRONMENTS = 8
@@ -22,24 +23,24 @@ class Finding:
     ----------
     kind : {"effect", "stand-in", "environment"} or None
         Why the column is unstable: it is an effect of the target whose link weakens in some rows,
-        it stands in for the others' curves, or held-out environments do better without it.
+        it stands in for the others' nonlinear terms, or held-out environments do better without it.
     evidence : str
         In words. For a column that is kept, what cleared it.
     cost : float
         The relative rise in a linear model's training squared error without this column alone.
     effect : float
-        The deviation of its part in that model's prediction, over the target's. It has the sign of
-        the slope for a numeric column, unless there are several classes.
+        The standard deviation of its contribution to that model's prediction, over the target's. It
+        has the sign of the slope for a numeric column, unless there are several classes.
     weak_share, weak_strength : float or None
         For an effect of the target: the share of the rows where its link is weak, and its
         signal-to-noise ratio there over that in the others. Below 0 it is reversed.
     left_by_weights, left_by_curves : float or None
         The share of its coefficient that remains under weights that favour the centre of the data,
-        and beside the other columns' curves and interactions.
+        and the share that remains once the other columns' nonlinear terms are in the model.
     held_out_change : float or None
         The relative change in the held-out environments' error without it.
     effects, std_errors : dict
-        `effect` in each given environment where the column varies.
+        `effect` and its standard error, in each given environment where the column varies.
     """
 
     kind: str | None
@@ -51,8 +52,8 @@ class Finding:
     left_by_weights: float | None = None
     left_by_curves: float | None = None
     held_out_change: float | None = None
-    effects: dict[Any, float] = field(default_factory=dict)
-    std_errors: dict[Any, float] = field(default_factory=dict)
+    effects: dict[Hashable, float] = field(default_factory=dict)
+    std_errors: dict[Hashable, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,19 +70,19 @@ class Diagnosis(Displayed):
     cost : float
         The relative rise in training squared error without all of `unstable`.
     min_ess : float
-        1, or the floor of the decorrelating weights that helped in held-out environments.
+        The ``min_ess`` of decorrelating weights that helped in held-out environments, or else 1.
     tested : bool
         False if the rows were too few for the columns, or the target was constant.
     n_rows : int
     environments : list
     """
 
-    columns: dict[Any, Finding]
+    columns: dict[Hashable, Finding]
     cost: float
     min_ess: float
     tested: bool
     n_rows: int
-    environments: list[Any]
+    environments: list[Hashable]
 
     @property
     def unstable(self) -> list[Any]:
@@ -112,31 +113,41 @@ class Diagnosis(Displayed):
         size = f"Diagnosis of {self.n_rows:,} rows and {len(self.columns):,} columns"
         if self.environments:
             size += f" in {len(self.environments)} environments"
-        found = [(name, self.columns[name]) for name in self.unstable]
-        reasons = [f"Column {n!r} {KINDS[f.kind]}: {f.evidence}." for n, f in found if f.kind]
+        reasons = [
+            f"Column {name!r} {KINDS[finding.kind]}: {finding.evidence}."
+            for name, finding in self.columns.items()
+            if finding.kind
+        ]
         return [size, self.advice, *reasons]
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         if not self.tested:
             return []
+        if not self.environments:
+            return [self._verdicts()]
+        return [self._verdicts(), self._effects_by_environment()]
+
+    def _verdicts(self) -> TextTable:
         notes = {
             name: f"UNSTABLE ({finding.kind})" if finding.kind else f"kept; {finding.evidence}"
             for name, finding in self.columns.items()
         }
         width = max(map(len, notes.values()))
-        columns = [("Column", "effect", "cost to drop", "verdict".ljust(width))] + [
-            (str(name), f"{f.effect:+z.3f}", f"{f.cost:+.1%}", notes[name].ljust(width))
-            for name, f in self.columns.items()
-        ]
-        if not (shown := self.environments[:_SHOWN_ENVIRONMENTS]):
-            return [columns]
+        rows = [("Column", "effect", "cost to drop", "verdict".ljust(width))]
+        for name, finding in self.columns.items():
+            effect, cost = f"{finding.effect:+z.3f}", f"{finding.cost:+.1%}"
+            rows.append((str(name), effect, cost, notes[name].ljust(width)))
+        return rows
+
+    def _effects_by_environment(self) -> TextTable:
+        shown = self.environments[:_SHOWN_ENVIRONMENTS]
         title = "Effect in" if shown == self.environments else f"Effect in the first {len(shown)}"
-        by_environment = [(title, *map(str, shown), "held-out error without it")]
-        for name, f in self.columns.items():
+        rows = [(title, *map(str, shown), "held-out error without it")]
+        for name, finding in self.columns.items():
+            effects, errors, change = finding.effects, finding.std_errors, finding.held_out_change
             cells = [
-                f"{f.effects[e]:+z.2f} ±{f.std_errors[e]:.2f}" if e in f.effects else "-"
-                for e in shown
+                f"{effects[label]:+z.2f} ±{errors[label]:.2f}" if label in effects else "-"
+                for label in shown
             ]
-            change = "-" if f.held_out_change is None else f"{f.held_out_change:+z.1%}"
-            by_environment.append((str(name), *cells, change))
-        return [columns, by_environment]
+            rows.append((str(name), *cells, "-" if change is None else f"{change:+z.1%}"))
+        return rows

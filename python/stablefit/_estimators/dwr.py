@@ -1,16 +1,22 @@
 """Decorrelated weighted regression: a `Decorrelator`, then a weighted linear model."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import all_or_nothing
-from stablefit._data.table import learn_table, note_columns
 from stablefit._data.vectors import rows_of, whole_counts
-from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
+from stablefit._estimators.linear import (
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    LinearSolver,
+)
+from stablefit._io.inputs import AlreadyEncoded
 from stablefit._solvers.linear import least_squares, logistic, scaler_of
 from stablefit._solvers.sandwich import standard_errors
 from stablefit._utils.types import Array, Device, Groups, Seed, TableLike, VectorLike
@@ -21,11 +27,11 @@ from stablefit._weighers.report import Report
 
 class _DWR(LinearModel):
     _read_target: Callable[..., Array]
-    _fit_model: Callable[..., tuple[Array, Any]]
+    _fit_model: LinearSolver
     _default_alpha: float
     _takes_packed = True
     std_errors_: Array | None
-    intercept_std_error_: Any
+    intercept_std_error_: Array | float | None
 
     def __init__(
         self,
@@ -84,19 +90,23 @@ class _DWR(LinearModel):
         table = learn_table(self, X, y, sample_weight)
         target, schema, weigher = self._read_target(table), table.schema, Decorrelator()
         weigher.set_params(**{name: getattr(self, name) for name in weigher.get_params()})
-        note_columns(weigher, schema, hasattr(self, "feature_names_in_"))
-        weights = weigher._fit_table(table).weights_
+        weights = weigher._fit(AlreadyEncoded(table, hasattr(self, "feature_names_in_"))).weights_
         weighted = table.rows.weighted(rows_of(weights, table.kept, "weights")).in_memory()
         self.coef_, self.intercept_ = self._fit_model(
             weighted, target, schema.names, alpha, self.l1_ratio
         )
         self.std_errors_ = self.intercept_std_error_ = None
-        if alpha * self.l1_ratio == 0:
-            counts = whole_counts(sample_weight, table.kept)
-            model = np.atleast_2d(self.coef_), self.intercept_, alpha
-            if errors := standard_errors(
-                weighted, counts, scaler_of(weighted, schema.names), target, *model
-            ):
+        if alpha * self.l1_ratio == 0:  # the sandwich does not apply with an L1 penalty
+            errors = standard_errors(
+                weighted,
+                whole_counts(sample_weight, table.kept),
+                scaler_of(weighted, schema.names),
+                target,
+                np.atleast_2d(self.coef_),
+                self.intercept_,
+                alpha,
+            )
+            if errors:
                 self.std_errors_ = errors[0].reshape(self.coef_.shape)
                 self.intercept_std_error_ = errors[1].reshape(np.shape(self.intercept_))[()]
         self._schema, self.weigher_ = schema, weigher

@@ -3,30 +3,30 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from stablefit._backend import _native
+from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.rows import Rows
-from stablefit._data.table import learn_table
 from stablefit._data.vectors import indicators, read_environments, row_count
 from stablefit._estimators.hrm_report import HRMReport, describe
-from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
-from stablefit._estimators.selecting import Selecting
-from stablefit._solvers.bends import MIMICS_IN_MOST_ROWS, MIMICS_LABELS
-from stablefit._solvers.hrm.effects import LEAST_VALUES
-from stablefit._solvers.hrm.mixture import MixturePass
-from stablefit._solvers.hrm.search import Search
-from stablefit._solvers.hrm.table import ROWS_PER_COLUMN, prepare
-from stablefit._solvers.hrm.verdict import FOR_LABELS, FOR_VALUES, Bar
-from stablefit._solvers.linear import (
-    environment_moments,
-    least_squares,
-    logistic,
+from stablefit._estimators.linear import (
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    LinearSolver,
 )
+from stablefit._estimators.selecting import Selecting
+from stablefit._solvers.hrm.effects import LEAST_VALUES
+from stablefit._solvers.hrm.search import Search
+from stablefit._solvers.hrm.standardised import ROWS_PER_COLUMN, FitMixture, prepare
+from stablefit._solvers.hrm.verdict import FOR_LABELS, FOR_VALUES, Thresholds
+from stablefit._solvers.linear import environment_moments, least_squares, logistic
+from stablefit._solvers.nonlinear_terms import MIMICS_IN_MOST_ROWS, MIMICS_LABELS
 from stablefit._solvers.selection import Selection
 from stablefit._utils.types import Array, TableLike, VectorLike
 from stablefit._utils.validation import check_number, check_width
@@ -36,11 +36,12 @@ _MAX_COLUMNS = 256
 
 class _HRM(Selecting, LinearModel):
     _read_target: Callable[..., Array]
-    _fit_model: Callable[..., tuple[Array, Any]]
+    _fit_model: LinearSolver
     _target_columns: Callable[..., Array]
     _alpha: float
-    _bar: Bar
-    _run_pass: MixturePass = staticmethod(_native.mixture_pass)
+    _thresholds: Thresholds
+    # The benchmark sets this to a NumPy version of EM, to time the same search on it.
+    _fit_mixture: FitMixture | None = None
 
     def __init__(
         self, *, n_environments: int = 2, feedback: bool = True, missing: str = "error"
@@ -86,7 +87,7 @@ class _HRM(Selecting, LinearModel):
             given = read_environments(environments, table.kept, len(matrix), sample_weight)
 
         data, n_values = prepare(table.rows, targets, schema.names, count)
-        data, n_targets = replace(data, run_pass=self._run_pass), data.n_targets
+        data, n_targets = replace(data, fit_mixture=self._fit_mixture), data.n_targets
         # Inside the search a column is its position in u = (1, targets, columns).
         positions = np.arange(matrix.shape[1]) + 1 + n_targets
         numeric = np.array([category is None for category in schema.categories])[schema.sources]
@@ -99,18 +100,18 @@ class _HRM(Selecting, LinearModel):
         @cache
         def stand_ins() -> set[int]:
             selection = Selection.of(data, schema.sources, n_values[n_targets:])
-            bar = MIMICS_LABELS if data.labels else MIMICS_IN_MOST_ROWS
-            found = selection.run(judge=lambda _, bent: bent.within(bar)).stand_in
+            limits = MIMICS_LABELS if data.labels else MIMICS_IN_MOST_ROWS
+            found = selection.run(judge=lambda _, fit: fit.within(limits)).stand_in
             return set(positions[found].tolist())
 
         search = Search(
             data,
-            set(positions.tolist()),
-            positions[testable & enough].tolist(),
-            self.n_environments,
-            self._bar,
-            environment_moments(data.rows, given[1]) if given else None,
-            stand_ins,
+            kept=set(positions.tolist()),
+            eligible=positions[testable & enough].tolist(),
+            n_environments=self.n_environments,
+            thresholds=self._thresholds,
+            given_moments=environment_moments(data.rows, given[1]) if given else None,
+            stand_ins=stand_ins,
         )
         search.run(feedback=self.feedback)
 
@@ -127,13 +128,16 @@ class _HRM(Selecting, LinearModel):
         return self
 
     def report(self) -> HRMReport:
-        """The environments, and the evidence and cost behind each column's fate."""
+        """The environments, and the evidence and cost of dropping each column."""
         check_is_fitted(self, "support_")
         return self._report
 
 
 def _likeliest(search: Search) -> Array:
-    """Each row's environment in the strongest split that dropped a column. 0 is the largest."""
+    """Each row's most probable environment, numbered from the largest.
+
+    Of the mixtures that led to dropping a column, it uses the one with the most evidence.
+    """
     rows = search.data.rows
     found = [trial.environments for trial in search.trials if trial.accepted]
     odds = max(found, key=lambda environments: environments.evidence).odds if found else None
@@ -141,7 +145,8 @@ def _likeliest(search: Search) -> Array:
         return np.zeros(len(rows.X), dtype=np.intp)
     scores = [_native.row_scores(rows.X, None, form) for form in odds]
     codes = np.argmax([*scores, np.zeros(len(rows.X))], axis=0)
-    return np.argsort(np.argsort(-np.bincount(codes, rows.sample_weight), kind="stable"))[codes]
+    largest_first = np.argsort(-np.bincount(codes, rows.sample_weight), kind="stable")
+    return np.argsort(largest_first)[codes]
 
 
 class HRMRegressor(LinearRegressor, _HRM):
@@ -154,7 +159,8 @@ class HRMRegressor(LinearRegressor, _HRM):
     n_environments : int, default=2
         How many latent environments to look for. Ignored when they are given to `fit`.
     feedback : bool, default=True
-        Whether the two steps feed each other. False is one round, on all columns: HRMˢ.
+        Whether to alternate between inferring the environments and choosing the columns. False
+        makes one round, on all columns, which is the paper's HRMˢ.
     missing : {"error", "drop", "fill"}, default="error"
         As for `Decorrelator`.
 
@@ -182,7 +188,7 @@ class HRMRegressor(LinearRegressor, _HRM):
 
     _fit_model = staticmethod(least_squares)
     _alpha = 0.0
-    _bar = FOR_VALUES
+    _thresholds = FOR_VALUES
 
     def _target_columns(self, target: Array) -> Array:
         return target[:, None]
@@ -217,7 +223,7 @@ class HRMClassifier(LinearClassifier, _HRM):
 
     _fit_model = staticmethod(logistic)
     _alpha = 1e-4
-    _bar = FOR_LABELS
+    _thresholds = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
         return indicators(target, np.arange(len(self.classes_)))

@@ -1,12 +1,15 @@
+"""What HRM's search found, for each column and each environment."""
+
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stablefit._data.schema import Schema
 from stablefit._solvers.hrm.gates import Gates
 from stablefit._solvers.hrm.search import Search
-from stablefit._utils.display import Displayed, Table
+from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.types import Array
 
 
@@ -40,13 +43,13 @@ class HRMReport(Displayed):
     """
 
     summary: str
-    environment_sizes: dict[Any, int]
+    environment_sizes: dict[Hashable, int]
     columns: dict[str, Verdict]
 
     def _lines(self) -> list[str]:
         return [self.summary]
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         columns = [("Column", "", "evidence", "cost", "instability left")]
         columns += [
             (
@@ -63,12 +66,15 @@ class HRMReport(Displayed):
 
 
 def describe(title: str, search: Search, schema: Schema, labels: Array, enough: bool) -> HRMReport:
+    """`labels` has each row's environment, and `enough` says whether the rows allowed a search."""
     data, verdicts = search.data, {}
     pooled = Gates(data.moments[None], data.n_targets)
     loss = pooled.scores(search.kept)[0]
     for source, name in enumerate(schema.columns):
         own = set((np.flatnonzero(schema.sources == source) + 1 + data.n_targets).tolist())
-        kept, trials = own <= search.kept, [t for t in search.trials if own <= t.columns]
+        kept = own <= search.kept
+        # The trial that dropped the column, or else the smallest that proposed to.
+        trials = [trial for trial in search.trials if own <= trial.columns]
         trial = min(trials, key=lambda t: (not t.accepted, len(t.columns)), default=None)
         cost = trial.cost if trial and not kept else pooled.scores(search.kept - own)[0] / loss - 1
         left = trial.instability_left if trial else None
@@ -82,8 +88,8 @@ def describe(title: str, search: Search, schema: Schema, labels: Array, enough: 
         )
     elif not enough:
         summary = "too few rows, or a constant target, so no search was made. All columns are kept."
-    elif max(search.evidence.values(), default=0) > search.bar.least_evidence:
-        summary = "no heterogeneity was found that dropping columns would cure. All are kept."
+    elif max(search.evidence.values(), default=0) > search.thresholds.least_evidence:
+        summary = "no heterogeneity was found that dropping columns would remove. All are kept."
     else:
         summary = "no heterogeneity was found. All columns are kept."
     values, sizes = np.unique(labels, return_counts=True)

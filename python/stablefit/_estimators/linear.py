@@ -1,22 +1,26 @@
 """Targets and predictions of the linear estimators."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.encoded_table import EncodedTable, read_matrix
 from stablefit._data.estimator import TableEstimator
+from stablefit._data.rows import Rows
 from stablefit._data.schema import Schema
-from stablefit._data.table import Table, read_matrix
 from stablefit._data.vectors import read_classes, read_values, target_column
 from stablefit._utils.types import Array, TableLike
+
+# `least_squares` or `logistic`: from rows, y, names, alpha and l1_ratio to coefficients, intercept.
+LinearSolver = Callable[[Rows, Array, Sequence[str], float, float], tuple[Array, Array | float]]
 
 
 class LinearModel(TableEstimator):
     coef_: Array
-    intercept_: Any
+    intercept_: Array | float
     _schema: Schema
 
     @property
@@ -35,7 +39,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """Predict a value for each row of X."""
         return self._scores(X)
 
-    def _read_target(self, table: Table) -> Array:
+    def _read_target(self, table: EncodedTable) -> Array:
         return read_values(target_column(self, table.target, len(table.rows.X)))
 
 
@@ -58,7 +62,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _read_target(self, table: Table) -> Array:
+    def _read_target(self, table: EncodedTable) -> Array:
         """Set ``classes_``, and return each row's position in it."""
         column = target_column(self, table.target, len(table.rows.X))
         self.classes_, codes = read_classes(column, table.rows.sample_weight)
@@ -66,7 +70,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
 
 def log_probabilities(scores: Array) -> Array:
-    """From a score for each class, or for two classes the second one's log-odds."""
+    """The log-softmax of a score for each class. One column is the second class's log-odds."""
     if scores.shape[1] == 1:
         scores = np.hstack([np.zeros_like(scores), scores])
     return log_softmax(scores, axis=1)

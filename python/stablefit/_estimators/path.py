@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
+from stablefit._estimators.foreign import HasParams, last_step
 from stablefit._solvers.ess_search import warm_starts
 from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 from stablefit._utils.validation import check_number
@@ -16,8 +16,15 @@ from stablefit.metrics import worst_environment_scorer
 _FLOORS = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
 
 
-def last_step(model: Estimator) -> Any:
-    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+@runtime_checkable
+class _MetaEstimator(Protocol):
+    estimator_: Estimator
+
+
+def _innermost(model: Estimator) -> Estimator:
+    """The model that holds the coefficients, inside a Pipeline or a `Reweighted`."""
+    model = last_step(model)
+    return last_step(model.estimator_) if isinstance(model, _MetaEstimator) else model
 
 
 def ess_grid(estimator: Estimator, min_ess: Sequence[float] = _FLOORS) -> dict[str, list[float]]:
@@ -43,9 +50,13 @@ def ess_grid(estimator: Estimator, min_ess: Sequence[float] = _FLOORS) -> dict[s
         raise ValueError(f"min_ess must be a sequence of floors; got {min_ess!r}.")
     for floor in min_ess:
         check_number(floor, "Each min_ess", 0, 1)
-    options = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    options = estimator.get_params() if isinstance(estimator, HasParams) else {}
     names = [name for name in options if name.split("__")[-1] == "min_ess"]
-    names += [f"{k}__min_ess" for k, v in options.items() if k.endswith("weigher") and v is None]
+    names += [  # a weigher of None is a default `Decorrelator`, whose options are not listed
+        f"{name}__min_ess"
+        for name, value in options.items()
+        if name.endswith("weigher") and value is None
+    ]
     if len(names) != 1:
         raise ValueError(f"estimator must have one min_ess option; it has {len(names)}.")
     return {names[0]: sorted({1.0, *map(float, min_ess)}, reverse=True)}
@@ -62,7 +73,7 @@ class ESSPath:
     """
 
     min_ess: Array
-    estimators: list[Any]
+    estimators: list[Estimator]
 
     def __repr__(self) -> str:
         return f"ESSPath({type(self.estimators[0]).__name__}, min_ess={self.min_ess.tolist()})"
@@ -70,7 +81,7 @@ class ESSPath:
     @property
     def coef(self) -> Array:
         """The linear models' coefficients, with the floors along the first axis."""
-        models = [last_step(getattr(m, "estimator_", m)) for m in map(last_step, self.estimators)]
+        models = [_innermost(model) for model in self.estimators]
         if not hasattr(models[0], "coef_"):
             raise AttributeError(f"{type(models[0]).__name__} has no coefficients.")
         return np.array([model.coef_ for model in models])
@@ -108,8 +119,8 @@ class ESSPath:
         *,
         metric: str | Callable[..., float] | None = None,
         margin: float = 0.02,
-    ) -> Any:
-        """The least reweighted estimator whose error is within `margin` of the lowest, as a share.
+    ) -> Estimator:
+        """The least reweighted estimator whose error is within a fraction `margin` of the lowest.
 
         The other arguments are those of `errors`.
         """
@@ -124,7 +135,7 @@ def ess_path(
     y: VectorLike = None,
     *,
     min_ess: Sequence[float] = _FLOORS,
-    **fit_params: Any,
+    **fit_params: object,
 ) -> ESSPath:
     """Fit an estimator at each floor on the ESS. Each solve starts where the last one ended.
 

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.rows import Rows
-from stablefit._data.table import learn_table
 from stablefit._data.vectors import read_environments
 from stablefit._estimators.linear import LinearRegressor
 from stablefit._solvers import robust
-from stablefit._solvers.linear import environment_moments, standardised_table
+from stablefit._solvers.linear import environment_moments, standardised_copy
 from stablefit._utils.types import Array, TableLike, VectorLike
 from stablefit._utils.validation import check_number, check_width
 
@@ -19,6 +19,8 @@ _MAX_COLUMNS = 1024
 
 
 class _MomentRegressor(LinearRegressor, ABC):
+    """A linear regressor whose objective needs only each environment's first two moments."""
+
     _needs_environments = False
 
     @all_or_nothing
@@ -48,17 +50,18 @@ class _MomentRegressor(LinearRegressor, ABC):
         table = learn_table(self, X, y, sample_weight, environments=environments)
         check_width(table.rows.X.shape[1], _MAX_COLUMNS)
         target, schema = self._read_target(table), table.schema
-        rows, scaler, _ = standardised_table(table.rows, target[:, None], schema.names)
+        rows, scaler, _ = standardised_copy(table.rows, target[:, None], schema.names)
         if not self._needs_environments:
-            parts = rows.moments()[None]
+            group_moments = rows.moments()[None]
         elif environments is None:
             raise ValueError(f"{type(self).__name__} needs environments: a label for each row.")
         else:
             codes = read_environments(environments, table.kept, len(target), rows.sample_weight)[1]
-            parts = environment_moments(rows, codes)
-        solution = self._solve(rows, parts)
+            group_moments = environment_moments(rows, codes)
+        solution = self._solve(rows, group_moments)
         if isinstance(self, EIIL):
             self.environments_: Array = table.spread_codes(self.environments_)
+        # Back to the units of X and y. The scaler's first column is y.
         unit = 1 / scaler.scale[0] if scaler.scale[0] else 0.0
         self.coef_ = solution[1:] * scaler.scale[1:] * unit
         level = solution[0] + solution[1:] @ scaler.offset[1:] - scaler.offset[0]
@@ -67,7 +70,11 @@ class _MomentRegressor(LinearRegressor, ABC):
         return self
 
     @abstractmethod
-    def _solve(self, rows: Rows, parts: Array) -> Array: ...
+    def _solve(self, rows: Rows, group_moments: Array) -> Array:
+        """The intercept and the coefficients, for standardised rows of (y, X).
+
+        `group_moments` has each environment's share of the rows times its moments of (1, y, X).
+        """
 
 
 class SALRegressor(_MomentRegressor):
@@ -111,10 +118,10 @@ class SALRegressor(_MomentRegressor):
         self.gamma = gamma
         self.missing = missing
 
-    def _solve(self, rows: Rows, parts: Array) -> Array:
+    def _solve(self, rows: Rows, group_moments: Array) -> Array:
         check_number(self.alpha, "alpha", 0, 1e12)
         check_number(self.gamma, "gamma", 1e-12, 1e12)
-        solution, self.costs_ = robust.sal(parts, self.gamma, self.alpha)
+        solution, self.costs_ = robust.sal(group_moments, self.gamma, self.alpha)
         return solution
 
 
@@ -147,9 +154,9 @@ class IRM(_MomentRegressor):
         self.penalty = penalty
         self.missing = missing
 
-    def _solve(self, rows: Rows, parts: Array) -> Array:
+    def _solve(self, rows: Rows, group_moments: Array) -> Array:
         check_number(self.penalty, "penalty", 0, 1e12)
-        return robust.irm(parts, self.penalty)
+        return robust.irm(group_moments, self.penalty)
 
 
 class EIIL(IRM):
@@ -180,8 +187,8 @@ class EIIL(IRM):
 
     _needs_environments = False
 
-    def _solve(self, rows: Rows, parts: Array) -> Array:
-        reference = robust.pooled(parts)
+    def _solve(self, rows: Rows, group_moments: Array) -> Array:
+        reference = robust.pooled(group_moments)
         fitted = reference[0] + rows.X[:, 1:] @ reference[1:]
         self.environments_ = (fitted * (fitted - rows.X[:, 0]) > 1e-8).astype(np.intp)
         return super()._solve(rows, environment_moments(rows, self.environments_))
@@ -214,6 +221,6 @@ class DRO(_MomentRegressor):
         self.radius = radius
         self.missing = missing
 
-    def _solve(self, rows: Rows, parts: Array) -> Array:
+    def _solve(self, rows: Rows, group_moments: Array) -> Array:
         check_number(self.radius, "radius", 0)
-        return robust.wasserstein(parts, self.radius)
+        return robust.wasserstein(group_moments, self.radius)

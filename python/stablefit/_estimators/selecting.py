@@ -1,19 +1,19 @@
-from typing import Any
+"""The ``transform`` that `StableSelector` and the HRM estimators share."""
 
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from stablefit._data.columns import as_frame
-from stablefit._data.table import in_training_order
+from stablefit._data.encoded_table import in_training_order
 from stablefit._utils.types import Array, TableLike
 
 
 class Selecting(SelectorMixin):
-    """A selector of ``support_`` that does not turn categories into numbers."""
+    """Keeps the columns in ``support_``. Unlike scikit-learn's mixin, it preserves categories."""
 
     support_: Array
 
-    def transform(self, X: TableLike) -> Any:
+    def transform(self, X: TableLike) -> TableLike:
         """The kept columns of X. A frame with columns that are not numbers stays a frame."""
         kept = self.get_support(indices=True).tolist()
         X = in_training_order(self, X)

@@ -1,24 +1,22 @@
+"""A feature selector that drops insignificant columns, stand-ins and effects of the target."""
+
 from typing import Self
 
 import numpy as np
 from sklearn.utils import Tags
 
+from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import TableEstimator, all_or_nothing
-from stablefit._data.table import learn_table
-from stablefit._data.vectors import (
-    read_targets,
-    row_count,
-    target_column,
-)
+from stablefit._data.vectors import read_targets, row_count, target_column
 from stablefit._estimators.selecting import Selecting
 from stablefit._solvers.hrm.effects import effects_among, examine
-from stablefit._solvers.hrm.mixture import Data
-from stablefit._solvers.hrm.table import ROWS_PER_COLUMN
-from stablefit._solvers.linear import standardised_table
+from stablefit._solvers.hrm.standardised import ROWS_PER_COLUMN, StandardisedRows
+from stablefit._solvers.linear import standardised_copy
 from stablefit._solvers.selection import Selection
 from stablefit._utils.messages import warn
 from stablefit._utils.types import TableLike, VectorLike
 from stablefit._utils.validation import check_number
+from stablefit._utils.warning_classes import SelectionWarning
 
 
 class StableSelector(Selecting, TableEstimator):
@@ -91,26 +89,26 @@ class StableSelector(Selecting, TableEstimator):
         count = row_count(sample_weight, table.kept, len(rows.X))
         column = target_column(self, table.target, len(rows.X))
         targets = read_targets(column, self.task, rows.sample_weight)
-        rows, _, n_values = standardised_table(rows, targets, table.schema.names)
-        data = Data(rows, targets.shape[1], count, labels=targets.dtype == bool)
-        in_targets, n_values = np.split(n_values, [data.n_targets])
+        rows, _, n_values = standardised_copy(rows, targets, table.schema.names)
+        data = StandardisedRows(rows, targets.shape[1], count, labels=targets.dtype == bool)
+        n_target_values, n_values = np.split(n_values, [data.n_targets])
         kept = np.ones(len(sources), bool)
         unstable, left = ~kept, np.ones(len(kept))
-        if count < ROWS_PER_COLUMN * len(kept) or in_targets.max() == 1:
+        if count < ROWS_PER_COLUMN * len(kept) or n_target_values.max() == 1:
             warn(
                 f"StableSelector keeps every column: its tests need {ROWS_PER_COLUMN} rows for "
-                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}."
+                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}.",
+                SelectionWarning,
             )
         else:
-            # Beside an effect of the target, real causes look like stand-ins.
+            # Effects of the target go first: with one in the model, causes look like stand-ins.
             if self.min_ess < 1:
                 unstable = effects_among(examine(data.thinned(), n_values), len(kept))
-            outcome = Selection.of(data, sources, n_values, self.min_ess, self.threshold).run(
-                unstable
-            )
+            selection = Selection.of(data, sources, n_values, self.min_ess, self.threshold)
+            outcome = selection.run(excluded=unstable)
             kept, unstable, left = outcome.kept, unstable | outcome.stand_in, outcome.left
             if not outcome.any_effect:
-                warn("No column has a significant effect. The strongest is kept.")
+                warn("No column has a significant effect. The strongest is kept.", SelectionWarning)
         self.support_ = np.bincount(sources, kept) > 0
         self.unstable_ = np.bincount(sources, unstable) > 0
         self.survival_ = np.bincount(sources, left) / np.bincount(sources)

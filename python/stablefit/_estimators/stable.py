@@ -1,28 +1,34 @@
 """The plain model, changed only where the diagnosis supports it."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.encoded_table import EncodedTable, learn_table
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.rows import Rows
-from stablefit._data.table import Table, learn_table
 from stablefit._data.vectors import indicators, row_count, rows_of
-from stablefit._estimators.diagnose import decorrelating, diagnose_table, given_environments
-from stablefit._estimators.learner import Job, takes_weights
-from stablefit._estimators.linear import LinearClassifier, LinearModel, LinearRegressor
+from stablefit._estimators.diagnose import decorrelating_weights, diagnose_table, given_environments
+from stablefit._estimators.foreign import HasFit, HasParams, accepts_weights, tags_of
+from stablefit._estimators.learner import Learner, Trainer
+from stablefit._estimators.linear import (
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    LinearSolver,
+)
 from stablefit._solvers.linear import least_squares, logistic
 from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 
 
 class _Stable(LinearModel):
-    _read_target: Callable[[Table], Array]
-    _fit_model: Callable[..., tuple[Array, Any]]
+    _read_target: Callable[[EncodedTable], Array]
+    _fit_model: LinearSolver
     _alpha: float
+    _learner: Learner | None = None  # set by a fit of the user's own estimator
 
     def __init__(self, estimator: Estimator = None, *, missing: str = "error") -> None:
         self.estimator = estimator
@@ -52,58 +58,60 @@ class _Stable(LinearModel):
         -------
         self
         """
-        classes, own = is_classifier(self), self.estimator is not None
-        if own and not (hasattr(self.estimator, "fit") and hasattr(self.estimator, "get_params")):
-            raise ValueError(f"estimator must be a scikit-learn estimator; got {self.estimator!r}.")
-        if hasattr(self.estimator, "__sklearn_tags__") and (
-            is_regressor if classes else is_classifier
-        )(self.estimator):
-            kind = "classifier" if classes else "regressor"
-            raise ValueError(f"estimator must be a {kind}; got {type(self.estimator).__name__}.")
+        self._check_estimator()
         for name in ("coef_", "intercept_", "estimator_", "_learner"):
             self.__dict__.pop(name, None)
         table = learn_table(self, X, y, sample_weight, environments=environments)
         target, rows, self._schema = self._read_target(table), table.rows, table.schema
         targets = target[:, None]
-        if classes:
+        if is_classifier(self):
             targets = indicators(target, np.flatnonzero(np.bincount(target, rows.sample_weight)))
         count = row_count(sample_weight, table.kept, len(target))
-        given, named = given_environments(table, environments), hasattr(self, "feature_names_in_")
+        given = given_environments(table, environments)
+        named = hasattr(self, "feature_names_in_")
         self.diagnosis_ = diagnose_table(table, targets, count, given, named)
 
         kinds = np.array([finding.kind or "" for finding in self.diagnosis_.columns.values()])
-        kept, weights = kinds == "", np.ones(len(target))
-        if self.diagnosis_.min_ess < 1 and (not own or takes_weights(self.estimator)):
-            used = kept[self._schema.sources]
+        kept = kinds == ""
+        used = kept[self._schema.sources]  # the same flags, for the encoded columns
+        weights, min_ess = np.ones(len(target)), self.diagnosis_.min_ess
+        if min_ess < 1 and (self.estimator is None or accepts_weights(self.estimator)):
             reduced = Rows(rows.X[:, used], rows.sample_weight)
-            weights = decorrelating(reduced, self._schema.sources[used], self.diagnosis_.min_ess)
-        if not own:
-            used = kept[self._schema.sources]
+            weights = decorrelating_weights(reduced, self._schema.sources[used], min_ess)
+        if self.estimator is None:
             masked = Rows(rows.X if used.all() else rows.X * used, rows.sample_weight)
             self.coef_, self.intercept_ = self._fit_model(
                 masked.weighted(weights).in_memory(), target, self._schema.names, self._alpha, 0.0
             )
         else:
-            base = rows_of(sample_weight, table.kept, "sample_weight")
-            job = Job(self, X, table, self.classes_[target] if classes else target, base)
+            labels = self.classes_[target] if is_classifier(self) else target
+            existing = rows_of(sample_weight, table.kept, "sample_weight")
+            trainer = Trainer(self, X, table, labels, existing)
             if given and ((kinds == "environment").any() or (weights != 1).any()):
-                # A linear model proposed these steps. The estimator has the last word.
-                modest = kept | (kinds == "environment"), np.ones(len(target))
-                if job.held_out(*modest, given[1]) <= job.held_out(kept, weights, given[1]):
-                    kept, weights = modest
-            self._learner, self.estimator_ = job.fit(kept, weights, np.arange(len(target)))
+                # A linear model proposed these drops and weights from held-out environments. They
+                # stand only if they lower the held-out error of the user's estimator too.
+                without_them = kept | (kinds == "environment"), np.ones(len(target))
+                error_without = trainer.held_out_error(*without_them, given.codes)
+                if error_without <= trainer.held_out_error(kept, weights, given.codes):
+                    kept, weights = without_them
+            self._learner, self.estimator_ = trainer.fit(kept, weights, np.arange(len(target)))
         self.support_, self.weights_ = kept, table.spread(weights)
         return self
 
-    def _ask(self, method: str, X: TableLike, linear: Callable[[TableLike], Array]) -> Array:
-        check_is_fitted(self, "support_")
-        if not hasattr(self, "estimator_"):
-            return linear(X)
-        return getattr(self.estimator_, method)(self._learner.new_rows(self, X))
+    def _check_estimator(self) -> None:
+        estimator = self.estimator
+        if estimator is None:
+            return
+        if not (isinstance(estimator, HasFit) and isinstance(estimator, HasParams)):
+            raise ValueError(f"estimator must be a scikit-learn estimator; got {estimator!r}.")
+        kind = "classifier" if is_classifier(self) else "regressor"
+        is_other_kind = is_regressor if is_classifier(self) else is_classifier
+        if tags_of(estimator) and is_other_kind(estimator):
+            raise ValueError(f"estimator must be a {kind}; got {type(estimator).__name__}.")
 
 
 class StableRegressor(LinearRegressor, _Stable):
-    """The regressor to use when you do not know: the plain one, without what will not travel.
+    """The regressor to start with: the plain one, without columns whose effects are unstable.
 
     It runs `diagnose`, and changes nothing unless that finds clear evidence.
 
@@ -140,15 +148,18 @@ class StableRegressor(LinearRegressor, _Stable):
 
     def predict(self, X: TableLike) -> Array:
         """Predict a value for each row of X."""
-        return self._ask("predict", X, self._scores)
+        if self._learner is None:
+            return super().predict(X)
+        return self.estimator_.predict(self._learner.new_rows(self, X))
 
 
-def _offers(method: str) -> Any:
-    return available_if(lambda self: self.estimator is None or hasattr(self.estimator, method))
+def _model_has(method: str) -> Callable[[_Stable], bool]:
+    """For `available_if`. The default model has every method."""
+    return lambda self: self.estimator is None or hasattr(self.estimator, method)
 
 
 class StableClassifier(LinearClassifier, _Stable):
-    """The classifier to use when you do not know. It works as `StableRegressor` does.
+    """The classifier to start with. It works as `StableRegressor` does.
 
     Parameters
     ----------
@@ -174,19 +185,27 @@ class StableClassifier(LinearClassifier, _Stable):
 
     def predict(self, X: TableLike) -> Array:
         """The most probable class of each row of X."""
-        return self._ask("predict", X, super().predict)
+        if self._learner is None:
+            return super().predict(X)
+        return self.estimator_.predict(self._learner.new_rows(self, X))
 
-    @_offers("predict_proba")
+    @available_if(_model_has("predict_proba"))
     def predict_proba(self, X: TableLike) -> Array:
         """Probabilities, in the order of ``classes_``."""
-        return self._ask("predict_proba", X, super().predict_proba)
+        if self._learner is None:
+            return super().predict_proba(X)
+        return self.estimator_.predict_proba(self._learner.new_rows(self, X))
 
-    @_offers("predict_log_proba")
+    @available_if(_model_has("predict_log_proba"))
     def predict_log_proba(self, X: TableLike) -> Array:
         """Log-probabilities, in the order of ``classes_``."""
-        return self._ask("predict_log_proba", X, super().predict_log_proba)
+        if self._learner is None:
+            return super().predict_log_proba(X)
+        return self.estimator_.predict_log_proba(self._learner.new_rows(self, X))
 
-    @_offers("decision_function")
+    @available_if(_model_has("decision_function"))
     def decision_function(self, X: TableLike) -> Array:
         """Log-odds of the second class, or with more than two a score for each class."""
-        return self._ask("decision_function", X, super().decision_function)
+        if self._learner is None:
+            return super().decision_function(X)
+        return self.estimator_.decision_function(self._learner.new_rows(self, X))

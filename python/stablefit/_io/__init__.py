@@ -1,5 +1,7 @@
 """Files and batches in, and rows with weights out.
 
-`source` gives Arrow batches, `text` gives types to those that came without, `choose` picks the
-columns, and `reader` hands them to the encoder. Only `stream` and `options` load without pyarrow.
+`source` turns any input into Arrow batches. `survey` gathers statistics of their columns, with
+`text` finding types for those that came without. From the statistics and the options, `choose`
+decides a `ColumnPlan`, and `reader` follows that plan to hand the batches to the encoder. `output`
+writes the rows out again. Only `stream` and `options` load without pyarrow.
 """

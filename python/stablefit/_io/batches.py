@@ -1,9 +1,10 @@
 """Arrow batches on disk, for sources that can be read only once or are slow to read."""
 
+import io
 import os
 import tempfile
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -27,10 +28,10 @@ def batch_rows(n_columns: int) -> int:
 
 
 class BatchFile:
-    """A temporary file that has no name. Every part of a source shares one."""
+    """A temporary file that has no name. All fragments of a source share one."""
 
     def __init__(self) -> None:
-        self._file: Any = None
+        self._file: io.BufferedRandom | None = None
 
     def put(self, batch: Arrow) -> tuple[int, int]:
         """Store a batch, and return the key for `get`."""
@@ -39,12 +40,13 @@ class BatchFile:
             writer.write_batch(batch)
         with explaining_scratch():
             if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with its owner)
+                self._file = tempfile.TemporaryFile("w+b")  # noqa: SIM115 (the finalizer closes it)
                 weakref.finalize(self, self._file.raw.close)
             key = self._file.tell(), self._file.write(sink.getvalue())
             self._file.flush()
         return key
 
     def get(self, key: tuple[int, int]) -> Arrow:
+        assert self._file is not None  # a key comes from `put`
         offset, size = key
         return pa.ipc.open_stream(os.pread(self._file.fileno(), size, offset)).read_next_batch()

@@ -1,27 +1,27 @@
-"""Parts that other libraries read: Arrow datasets, Delta tables and lazy frames."""
+"""Fragments that other libraries read: Arrow datasets and files, and lazy frames."""
 
-import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-from pyarrow import dataset, fs
+from pyarrow import dataset
 
-from stablefit._io.batches import BatchFile, batch_rows
+from stablefit._io.batches import batch_rows
 from stablefit._io.file import File
-from stablefit._io.parts import BatchesPart, Part, share
-from stablefit._utils.extras import require
+from stablefit._io.fragments import Fragment, share
+from stablefit._utils import urls
 from stablefit._utils.types import Arrow
 
 
-class DatasetPart:
-    """Piece `index` of `count` of a pyarrow dataset's fragments."""
+class DatasetFragment(Fragment):
+    """Piece `index` of `count` of a pyarrow dataset's files."""
 
-    first_row, named = 0, True
-
-    def __init__(self, table: Arrow, label: str, note: str, index: int = 0, count: int = 1) -> None:
-        self.label, self.note, self.schemas, self._table = label, note, [table.schema], table
+    def __init__(
+        self, table: Arrow, label: str, format_name: str, index: int = 0, count: int = 1
+    ) -> None:
+        super().__init__(label, format_name)
+        self.schemas, self._table = [table.schema], table
+        _verify_checksums(table)
         if count > 1:
             found = list(table.get_fragments())
             own = [found[i] for i in share(range(len(found)), index, count)]
@@ -37,13 +37,11 @@ class DatasetPart:
         )
 
 
-class ArrowFilePart:
+class ArrowFileFragment(Fragment):
     """An Arrow IPC file or stream, or an ORC file."""
 
-    first_row, named = 0, True
-
     def __init__(self, file: File, kind: str) -> None:
-        self.label, self.note = file.label, "ORC" if kind == "orc" else "Arrow"
+        super().__init__(file.label, "ORC" if kind == "orc" else "Arrow")
         self._file, self._is_stream = file, file.start().startswith(b"\xff")
         self._format = dataset.OrcFileFormat() if kind == "orc" else dataset.IpcFileFormat()
         with file.open() as opened:
@@ -62,42 +60,49 @@ class ArrowFilePart:
                 )
 
 
-def delta_part(table: Any, store: BatchFile, index: int = 0, count: int = 1) -> Part | None:
-    """The current rows of a DeltaTable, or of the one at a path or URL."""
-    require("deltalake", "delta", f"Reading the Delta table {table}")
-    from deltalake import DeltaTable
-    from deltalake.exceptions import DeltaError, DeltaProtocolError
+def _verify_checksums(table: Arrow) -> None:
+    """Switch it on in the Parquet options of a dataset or a fragment, which keep their others."""
+    if isinstance(table, dataset.UnionDataset):
+        for child in table.children:
+            _verify_checksums(child)
+    elif isinstance(table, dataset.FileSystemDataset | dataset.FileFragment) and isinstance(
+        table.format, dataset.ParquetFileFormat
+    ):
+        table.format.default_fragment_scan_options.page_checksum_verification = True
 
-    label = table if isinstance(table, str) else table.table_uri
-    try:
-        table = DeltaTable(table) if isinstance(table, str) else table
-        local = os.path.isdir(label) and fs.SubTreeFileSystem(
-            os.path.abspath(label), fs.LocalFileSystem()
-        )
-        times = dataset.ParquetReadOptions(coerce_int96_timestamp_unit="us")
-        try:
-            found = table.to_pyarrow_dataset(filesystem=local or None, parquet_read_options=times)
-        except DeltaProtocolError:  # deletion vectors or renamed columns, which only a scan reads
-            return None if index else BatchesPart(batches_of(table.scan()), label, store, "Delta")
-    except (DeltaError, OSError) as error:
-        cause = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())  # it comes in colour
-        raise ValueError(f"Cannot read the Delta table {label}: {cause}") from None
-    return DatasetPart(found, label, "Delta", index, count)
+
+def check_pages(fragment: Arrow) -> None:
+    """Read a Parquet file through, only to verify its checksums."""
+    _verify_checksums(fragment)
+    for _ in fragment.to_batches(batch_readahead=1, use_threads=False):
+        pass
+
+
+def _scanned(scanner: Arrow) -> Iterator[Arrow]:
+    """A scanner's options are fixed, so each of its files is verified by a read of its own."""
+    checked = set()
+    yield scanner.projected_schema.empty_table()
+    for batch, fragment in scanner.scan_batches():
+        if isinstance(fragment, dataset.ParquetFileFragment) and fragment.path not in checked:
+            check_pages(fragment)
+            checked.add(fragment.path)
+        yield batch
 
 
 def batches_of(lazy: Any) -> Iterator[Arrow]:
-    """Of a polars lazy frame, or of anything with the Arrow stream interface."""
-    try:
-        if hasattr(type(lazy), "collect_batches"):
-            yield lazy.clear().collect()
-            yield from lazy.collect_batches(chunk_size=batch_rows(len(lazy.collect_schema())))
-        else:
-            reader = pa.RecordBatchReader.from_stream(
-                lazy.to_reader() if hasattr(type(lazy), "scan_batches") else lazy
-            )
-            yield reader.schema.empty_table()
-            yield from reader
-    except MemoryError:
-        raise
-    except Exception as error:  # each engine has errors of its own
-        raise ValueError(f"Cannot read the {type(lazy).__name__}: {error}") from error
+    """The batches of a polars lazy frame, or of anything with the Arrow stream interface."""
+    with urls.hiding_secrets():
+        try:
+            if hasattr(type(lazy), "collect_batches"):
+                yield lazy.clear().collect()
+                yield from lazy.collect_batches(chunk_size=batch_rows(len(lazy.collect_schema())))
+            elif isinstance(lazy, dataset.Scanner):
+                yield from _scanned(lazy)
+            else:
+                reader = pa.RecordBatchReader.from_stream(lazy)
+                yield reader.schema.empty_table()
+                yield from reader
+        except MemoryError:
+            raise
+        except Exception as error:  # each engine has errors of its own
+            raise ValueError(f"Cannot read the {type(lazy).__name__}: {error}") from error

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from stablefit._data.disk import release
-from stablefit._io import write
+from stablefit._io import passing, write
+from stablefit._io.loader import Loader
 from stablefit._io.options import RANK
-from stablefit._io.reader import Reader
+from stablefit._io.plan import ColumnPlan
 from stablefit._io.source import Source
 from stablefit._io.summary import Summary
-from stablefit._io.text import values
 from stablefit._utils.atomic import atomic_write, check_apart
 from stablefit._utils.messages import find_columns, option
 from stablefit._utils.types import Array, Arrow, FilePath
@@ -23,15 +23,19 @@ _BLANK_ROWS = 1 << 17
 
 
 class Output:
-    """Checks what it can before any long work."""
+    """A file to write. Making one checks what can be checked before any long work.
+
+    `name` is the new column's. With `alone`, only the column `id` is written beside it.
+    """
 
     def __init__(
         self, source: Source, path: FilePath, name: str, alone: bool, id: str | None, escape: bool
     ) -> None:
-        self._source, self._name, self._label, comm = source, name, plain(path), source.comm
-        self._sharded, self._path = RANK in self._label, self._label.replace(RANK, str(comm.rank))
-        self._writes = self._sharded or comm.rank == 0
-        self._writer = write.writer_for(self._path, escape)
+        self._source, self._name, self._label = source, name, plain(path)
+        self._path = source.own_path(self._label)
+        self._sharded = RANK in self._label  # whether each rank writes a file of its own
+        self._writes = self._sharded or source.is_first_rank
+        self._writer = write.writer_for(self._path, escape, quote_empty=not source.text_columns)
         self._alone = alone or self._writer is write.write_npy
         ids = find_columns([id] if id else [], source.names, option("id"))
         self._passed = ids if self._alone else source.names
@@ -41,57 +45,64 @@ class Output:
                 f"{option('weight_name')}."
             )
         write.check_writable(self._writer, [source.schema.field(n) for n in self._passed])
-        with comm.together():
+        with source.failing_together():
             if self._writes:
                 check_apart([self._path], source.paths)
 
     @contextmanager
     def writing(
-        self, last_reader: Callable[[], Reader], existing: str | None
+        self, last_loader: Callable[[], Loader], existing: str | None
     ) -> Iterator[Callable[[Array], Summary]]:
         """The file appears only if the block, and every rank, succeeds."""
-        comm = self._source.comm
+        source = self._source
+        by_position = not self._passed or self._writer is write.write_npy
         with ExitStack() as files, ExitStack() as agreement:
 
             def write_rows(weights: Array) -> Summary:
-                reader, weights = last_reader(), np.asarray(weights, np.float64)
+                loader, weights = last_loader(), np.asarray(weights, np.float64)
                 if weights.ndim != 1:
                     raise ValueError(f"weights must be a vector; got shape {weights.shape}.")
                 check_finite(weights, name="weights", after_block=lambda: release(weights))
-                summary, schema = Summary.of(reader, weights, self._label), self._schema(reader)
-                old = reader.existing_weights(existing) if existing else None
-                offset = sum(comm.gather(len(weights))[: comm.rank])
-                batches = self._batches(reader, weights, old, schema, offset)
+                with source.failing_together():
+                    source.check_unchanged(by_position)
+                summary = Summary.of(source, loader.plan, weights, self._label)
+                schema = self._schema(loader.plan)
+                old = loader.existing_weights(existing) if existing else None
+                offset = source.rows_before(len(weights))
+                batches = self._batches(loader.plan, weights, old, schema, offset)
                 if not self._sharded:
-                    batches = comm.funnel(batches)
+                    batches = source.to_first_rank(batches)
                 file = files.enter_context(atomic_write(self._path)) if self._writes else None
                 if file:
                     self._writer(file, schema, batches)
                 else:
                     list(batches)
-                agreement.enter_context(comm.together())
+                agreement.enter_context(source.failing_together())
+                if self._passed or existing:  # the rows were read again in the meantime
+                    source.check_unchanged(by_position)
                 if file:
                     file.flush()
                 return summary
 
             yield write_rows
 
-    def _schema(self, reader: Reader) -> Arrow:
+    def _schema(self, plan: ColumnPlan) -> Arrow:
         given = self._source.schema
         typed = self._writer is write.write_parquet and not self._alone
-        kinds = reader.plain_types(self._passed) if typed else {}
+        kinds = passing.numeric_types(self._source, plan) if typed else {}
         columns = [(name, kinds.get(name, given.field(name).type)) for name in self._passed]
         fields = [*(columns or [("row", pa.int64())]), (self._name, pa.float64())]
         return pa.schema(fields, None if self._alone else given.metadata)
 
     def _batches(
-        self, reader: Reader, weights: Array, old: Array | None, schema: Arrow, offset: int
+        self, plan: ColumnPlan, weights: Array, old: Array | None, schema: Arrow, offset: int
     ) -> Iterator[Arrow]:
+        """This rank's rows, whose numbers start at `offset`, each with its weight times `old`."""
         start, batches = 0, (batch for batch, _ in self._source.batches(self._passed, "Writing"))
         if not self._passed:
             ends = range(offset, offset + len(weights), _BLANK_ROWS)
             numbers = (np.arange(i, min(i + _BLANK_ROWS, ends.stop)) for i in ends)
-            batches = (pa.record_batch({"row": part}) for part in numbers)
+            batches = (pa.record_batch({"row": block}) for block in numbers)
         for batch in batches:
             rows = slice(start, start := start + len(batch))
             if start > len(weights):
@@ -99,11 +110,11 @@ class Output:
             columns = [
                 column
                 if column.type == field.type
-                else values.labels(column, reader.missing_words).cast(field.type)
+                else passing.cells(column, plan, field.name).cast(field.type)
                 for column, field in zip(batch.columns, schema, strict=False)
             ]
-            part = weights[rows] if old is None else weights[rows] * old[rows]
-            yield pa.record_batch([*columns, part], schema=schema)
+            product = weights[rows] if old is None else weights[rows] * old[rows]
+            yield pa.record_batch([*columns, product], schema=schema)
             release(weights, old)
         if start != len(weights):
             raise ValueError(

@@ -1,16 +1,20 @@
 """What was read and written."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 
-from stablefit._data.disk import walk
-from stablefit._io.reader import Reader
-from stablefit._utils.display import Displayed, Table
+from stablefit._data.disk import row_blocks
+from stablefit._io.plan import ColumnPlan
+from stablefit._io.source import Source
+from stablefit._utils.display import Displayed, TextTable
+from stablefit._utils.messages import skipped_lines
 from stablefit._utils.types import Array
+from stablefit._utils.urls import shown
+
+_SAMPLE_SIZE = 200_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,28 +27,37 @@ class Summary(Displayed):
     ess: float
     output: str
     sample: Array  # of the weights, evenly spaced
+    skipped_files: dict[str, str] = field(default_factory=dict)  # each with its reason
 
     @classmethod
-    def of(cls, reader: Reader, weights: Array, output: str) -> "Summary":
-        comm, own = reader.source.comm, {part.label: part.note for part in reader.source.parts}
-        notes = {label: note for rank in comm.gather(own) for label, note in rank.items()}
+    def of(cls, source: Source, plan: ColumnPlan, weights: Array, output: str) -> "Summary":
+        """The summary over all ranks, from this rank's `weights`."""
         sums = np.zeros(4)
-        for (part,) in walk(weights):
-            squares = np.einsum("i,i", part, part)
-            sums += np.r_[len(part), np.count_nonzero(part == 0), part.sum(), squares]
-        count, zero, total, squares = comm.sum(sums).tolist()
-        stride = 1 + int(count) // 200_000
-        sample = np.concatenate([[], *(np.array(part[::stride]) for (part,) in walk(weights))])
-        mean, ess = total / max(count, 1), total**2 / (count * squares or 1)
-        formats, sample = Counter(notes.values()), np.concatenate(comm.gather(sample))
-        return cls(formats, dict(reader.roles), int(count), int(zero), mean, ess, output, sample)
+        for (block,) in row_blocks(weights):
+            squares = np.einsum("i,i", block, block)
+            sums += np.r_[len(block), np.count_nonzero(block == 0), block.sum(), squares]
+        count, n_zero, total, squares = source.total(sums).tolist()
+        stride = 1 + int(count) // _SAMPLE_SIZE
+        samples = [np.array(block[::stride]) for (block,) in row_blocks(weights)]
+        return cls(
+            formats=source.formats(),
+            roles=plan.roles,
+            n_rows=int(count),
+            n_zero=int(n_zero),
+            mean=total / max(count, 1),
+            ess=total**2 / (count * squares or 1),
+            output=shown(output),
+            sample=source.concatenated(np.concatenate([[], *samples])),
+            skipped_files=dict(source.skipped),
+        )
 
     def _lines(self) -> list[str]:
         lines = [f"Read {count:,} file(s): {note}" for note, count in self.formats.items()]
+        lines += skipped_lines(self.skipped_files)
         zero = f", {self.n_zero:,} of them with a weight of 0" if self.n_zero else ""
         return [*lines, f"Wrote {self.n_rows:,} rows to {self.output}{zero}"]
 
-    def _tables(self) -> Sequence[Table]:
+    def _tables(self) -> Sequence[TextTable]:
         rows = [("Column", "used as")]
         for role, run in groupby(self.roles, self.roles.__getitem__):
             names = list(run)

@@ -3,6 +3,7 @@
 import gzip
 import io
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import BinaryIO
 
@@ -14,30 +15,33 @@ from pyarrow import parquet
 from stablefit._data.columns import decoded, holds_labels
 from stablefit._io.batches import batch_rows
 from stablefit._io.text import values
+from stablefit._utils import urls
 from stablefit._utils.messages import option, warn
 from stablefit._utils.types import Arrow
+from stablefit._utils.warning_classes import OutputWarning
 
 Writer = Callable[[BinaryIO, Arrow, Iterable[Arrow]], None]  # takes a file, a schema and batches
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
 _HARMLESS = "|".join([*values.NUMBER.values(), r"(?i)^(?:\s*|-+|-nan)$"])
 
 
-def writer_for(path: str, escape: bool) -> Writer:
-    name = path.lower()
+def writer_for(path: str, escape: bool, quote_empty: bool = False) -> Writer:
+    """With `quote_empty`, text tells an empty string from a missing value by writing it as ""."""
+    name, label = urls.file_name(path).lower(), urls.shown(path)
     if name.endswith((".parquet", ".pq")):
         return write_parquet
     if name.endswith(".npy"):
         return write_npy
     if not name.removesuffix(".gz").endswith((".csv", ".tsv")):
         raise ValueError(
-            f"The output must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy; got {path}."
+            f"The output must end in .csv, .tsv, .csv.gz, .tsv.gz, .parquet or .npy; got {label}."
         )
 
     def write_text(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
         delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
         header = pa.record_batch([[column] for column in schema.names], names=schema.names)
-        rows = _guarded(chain([header], batches), escape, path)
-        lines = (_lines(batch, delimiter) for batch in rows)
+        rows = _guarded(chain([header], batches), escape, label)
+        lines = (_lines(batch, delimiter, quote_empty) for batch in rows)
         if not name.endswith(".gz"):
             return file.writelines(lines)
         with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
@@ -84,40 +88,57 @@ def _guarded(batches: Iterable[Arrow], escape: bool, path: str) -> Iterator[Arro
                 warn(
                     f"Column {field.name!r} of {path} has {text[row].as_py()[:40]!r}, which a "
                     f"spreadsheet would run as a formula. To keep such cells as text, use "
-                    f"{option('escape_formulas', True)}."
+                    f"{option('escape_formulas', True)}.",
+                    OutputWarning,
                 )
         yield batch
 
 
-def _lines(batch: Arrow, delimiter: str) -> Arrow:
+def _lines(batch: Arrow, delimiter: str, quote_empty: bool) -> Arrow:
     """Arrow's own writer quotes every string, which would change how numbers read as text look."""
     cells = []
     for column in batch.columns:
-        text = column.cast(pa.string()).fill_null("")
+        text = column.cast(pa.string())
         data = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
         if any(mark in data for mark in f'"\r\n{delimiter}'.encode()):
             quoted = pc.binary_join_element_wise(
                 '"', pc.replace_substring(text, '"', '""'), '"', ""
             )
             text = pc.if_else(pc.match_substring_regex(text, f'["\r\n{delimiter}]'), quoted, text)
-        cells.append(text)
+        if quote_empty and holds_labels(column.type):
+            text = pc.if_else(pc.equal(text, ""), '""', text)
+        cells.append(text.fill_null(""))
     lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, delimiter), "", "\n")
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
 def write_parquet(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:
-    """Small batches are joined, so that row groups are of a useful size."""
+    """Each row group is written while the next one is read."""
     repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    with parquet.ParquetWriter(file, schema, use_dictionary=repeating) as out:
-        waiting, rows = [], 0
-        for batch in batches:
-            waiting.append(batch)
-            rows += len(batch)
-            if rows >= batch_rows(len(schema)):
-                out.write_table(pa.Table.from_batches(waiting, schema))
-                waiting, rows = [], 0
-        if waiting:
-            out.write_table(pa.Table.from_batches(waiting, schema))
+    with (
+        parquet.ParquetWriter(file, schema, use_dictionary=repeating) as out,
+        ThreadPoolExecutor(1) as writer,
+    ):
+        pending = None
+        for group in _row_groups(schema, batches):
+            if pending:
+                pending.result()
+            pending = writer.submit(out.write_table, group)
+        if pending:
+            pending.result()
+
+
+def _row_groups(schema: Arrow, batches: Iterable[Arrow]) -> Iterator[Arrow]:
+    """Small batches are joined, so that row groups are of a useful size."""
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch)
+        if rows >= batch_rows(len(schema)):
+            yield pa.Table.from_batches(waiting, schema)
+            waiting, rows = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting, schema)
 
 
 def write_npy(file: BinaryIO, schema: Arrow, batches: Iterable[Arrow]) -> None:

@@ -5,14 +5,13 @@ always 0, and with t the mean of zₖ inside the level,
 
     zⱼzₖ = δ (zₖ − t) + t zⱼ + c zₖ − c t
 
-The first part is often nothing, as when two levels never meet, which leaves the term collinear with
-the columns' own. So the Hessian is taken as the first parts' variances, plus U E[uuᵀ] Uᵀ, where U
-holds the other parts. That has low rank, and Woodbury's identity inverts it.
+The first summand is often 0, as when two levels never meet, which leaves the term collinear with
+the columns' own. So the Hessian is taken as the first summands' variances, plus U E[uuᵀ] Uᵀ, where
+U holds the other summands. That has low rank, and Woodbury's identity inverts it.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lu_factor, lu_solve
@@ -20,22 +19,15 @@ from scipy.sparse import csr_array
 
 from stablefit._data.features import Squares
 from stablefit._data.rows import Rows
-from stablefit._solvers.dual import Dual, Terms
+from stablefit._solvers.dual import Dual, Move, Terms
 from stablefit._solvers.lbfgs import Curvature
 from stablefit._utils.types import Array
 
 _LEAST_SHARE = 1e-4  # of a term's variance that is taken to be its own
 
 
-class Move(NamedTuple):
-    """What rank 0 sends the others for `Dual.hessian_change`."""
-
-    old: Array | None
-    new: Array
-
-
 def estimate(dual: Dual, rows: Rows) -> Curvature:
-    """From one pass over these rows, on every rank."""
+    """From one pass over these rows, which every process must take part in."""
     terms, squares = dual.terms, rows.moments(Squares(dual.features))
     (j, k), means = terms.columns, terms.means / terms.scale
     variances = terms.scale**2 * np.maximum(squares[j, k] - means**2, 0.1)
@@ -59,9 +51,9 @@ def _with_levels(terms: Terms, usual: Array, squares: Array, variances: Array) -
     t = level * np.clip(-moments[j, k] / c, -np.sqrt(square), np.sqrt(square))
     own = np.maximum(square - t**2, _LEAST_SHARE * squares[j, k]) * terms.scale**2
     variances = np.where(level, own, variances) * (k > 0)
-    parts = np.r_[t + (k == 0), level * c, level * (-c * t - moments[j, k])]
+    entries = np.r_[t + (k == 0), level * c, level * (-c * t - moments[j, k])]
     places = np.tile(np.arange(len(j)), 3), np.r_[j, k, 0 * k]
-    U = csr_array((parts * np.tile(terms.scale, 3), places), (len(j), len(usual)))
+    U = csr_array((entries * np.tile(terms.scale, 3), places), (len(j), len(usual)))
     U.eliminate_zeros()
 
     def at(ridge: float) -> Callable[[Array], Array]:
@@ -83,7 +75,13 @@ class Exact:
         self._x: Array | None = None
 
     def __call__(self, x: Array, ridge: float) -> Callable[[Array], Array]:
-        change = self._dual.hessian_change(*self._dual.rows.comm.share(Move(self._x, x)))
-        self._x, self._hessian = x, self._hessian + change
+        dual = self._dual
+        if dual.terms.linear:
+            _, self._hessian = dual.evaluate_twice(x)
+        else:
+            self._hessian = self._hessian + dual.hessian_change(
+                *dual.rows.announce(Move(self._x, x))
+            )
+            self._x = x
         ridges = np.r_[1e-9, np.full(len(x) - 1, ridge)]
         return partial(lu_solve, lu_factor(self._hessian + np.diag(ridges)))

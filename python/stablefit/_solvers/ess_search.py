@@ -15,8 +15,9 @@ from functools import partial
 
 import numpy as np
 
+from stablefit._data.device import OnDevice
 from stablefit._data.rows import SAMPLE_ROWS, Rows
-from stablefit._solvers import curvature, wide
+from stablefit._solvers import curvature, newton, wide
 from stablefit._solvers.dual import Dual
 from stablefit._solvers.lbfgs import Curvature, RidgeLBFGS, dot
 from stablefit._solvers.weight_function import QuadraticScore, Solution, WeightFunction, settle
@@ -39,6 +40,8 @@ class Limits:
     max_iter: int
     tol: float
     least_ridge: float = 0.0  # the ladder ends at or under this λ
+    objective: str = "quadratic"
+    rounding: float = 0.0  # the relative error of the rows' scores
 
     @property
     def spread(self) -> float:
@@ -46,15 +49,19 @@ class Limits:
         return 1 / self.min_ess - 1 if self.min_ess > 0 else math.inf
 
 
-_WARM: ContextVar[list[tuple[Dual, "_Search"]] | None] = ContextVar("warm", default=None)
+_WARM: ContextVar[list[tuple[Dual, "Search"]] | None] = ContextVar("warm", default=None)
 
 
 @contextmanager
-def warm_starts() -> Iterator[None]:
-    """Inside, a search goes on from the last if that had the same problem at a higher floor."""
-    token = _WARM.set([])
+def warm_starts() -> Iterator[list[tuple[Dual, "Search"]]]:
+    """Inside, a search goes on from the last if that had the same problem at a higher floor.
+
+    The list that it gives holds the last problem and its search, if that ended at the floor.
+    """
+    memory: list[tuple[Dual, Search]] = []
+    token = _WARM.set(memory)
     try:
-        yield
+        yield memory
     finally:
         _WARM.reset(token)
 
@@ -64,7 +71,7 @@ class _OutOfPasses(Exception):
 
 
 @dataclass
-class _Search:
+class Search:
     solver: RidgeLBFGS | wide.RowNewton
     limits: Limits
     on_pass: OnPass
@@ -103,9 +110,16 @@ class _Search:
             if solver.spread > self.limits.spread:
                 return True
             if self._exhausted(before):
-                self._solve(ridge, tol)
+                self._finish()
                 return solver.spread > self.limits.spread
             ridge, before = ridge / 10, solver.dependence
+
+    def _finish(self) -> None:
+        """Solve at this λ as closely as rounding allows. The dual variables are about dependence
+        / λ, which is large if the goal is out of reach, and the scores' errors grow with them."""
+        ridge = self.solver.ridge
+        noise = 4 * self.limits.rounding * self.solver.dependence / ridge
+        self._solve(ridge, max(self.limits.tol, min(noise, _ROUGH)))
 
     def _exhausted(self, before: float) -> bool:
         """Whether a lower λ has nothing more to give, after a rung that began at `before`."""
@@ -126,7 +140,7 @@ class _Search:
             if reach <= final or (tol <= final and abs(miss) <= close):
                 return
             if miss < 0 and self._exhausted(before):
-                return self._solve(self.solver.ridge, final)
+                return self._finish()
             if last and abs(at - last[0]) > 1e-9:
                 secant = (miss - last[1]) / (at - last[0])
                 self.slope = min(max(secant, 4 * self.slope, -2), self.slope / 4, -1e-6)
@@ -163,7 +177,7 @@ def _first_ridge(dual: Dual) -> float:
 
 def _cold(
     dual: Dual, sample: Rows, shape: Curvature | None, limits: Limits, on_pass: OnPass
-) -> tuple[_Search, bool]:
+) -> tuple[Search, bool]:
     """Search from uniform weights. Where Newton's method suits, L-BFGS first gets as many passes
     as that would cost, since how many it needs shows only as it runs."""
     passes = 0
@@ -173,18 +187,18 @@ def _cold(
         if (converged := search.run()) or most == limits.max_iter:
             return search, converged
         passes = search.passes
-    search = _Search(wide.RowNewton(dual, _first_ridge(dual)), limits, on_pass, passes=passes)
+    search = Search(wide.RowNewton(dual, _first_ridge(dual)), limits, on_pass, passes=passes)
     return search, search.run()
 
 
-def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: OnPass) -> _Search:
+def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: OnPass) -> Search:
     rehearse = _rehearses(dual, sample)
     first = replace(dual, rows=sample) if rehearse else dual
     solver = RidgeLBFGS(first.evaluate, dual.origin(), shape, _first_ridge(dual))
-    search = _Search(solver, limits, on_pass)
+    search = Search(solver, limits, on_pass)
     if rehearse:
         rough = limits if dual.terms.linear else replace(limits, tol=1e-3)
-        rehearsal = _Search(solver, rough, on_pass)
+        rehearsal = Search(solver, rough, on_pass)
         rehearsal.run()
         known = partial(curvature.Exact(first), solver.x) if _hessian_pays(dual) else None
         solver.switch(dual.evaluate, known)
@@ -194,6 +208,34 @@ def _start(dual: Dual, sample: Rows, shape: Curvature, limits: Limits, on_pass: 
     return search
 
 
+def _by_newton(
+    dual: Dual, sample: Rows, limits: Limits, on_pass: OnPass
+) -> tuple[Array | None, int]:
+    """The x that matches a few means exactly, or None; and the number of passes."""
+    spreads: list[float] = []
+
+    def count_pass(spread: float) -> None:
+        spreads.append(spread)
+        on_pass(1 / (1 + spread))
+
+    is_on_cpu = dual.device is None and not isinstance(dual.rows.X, OnDevice)
+    n_terms = len(dual.terms.means)
+    is_small = n_terms <= min(newton.MOST_TERMS, dual.rows.count / 4)
+    if not (dual.terms.linear and is_on_cpu and is_small and limits.least_ridge == 0):
+        return None, 0
+    if limits.max_iter < 2 * newton.MOST_STEPS:
+        return None, 0
+    ridge = _first_ridge(dual)
+    while ridge > limits.tol:  # the ladder's last rung
+        ridge /= 10
+    match_means = partial(newton.match_means, ridge=ridge, max_spread=limits.spread)
+    start: Array | None = np.zeros(n_terms)
+    if _rehearses(dual, sample):
+        start = match_means(replace(dual, rows=sample), np.zeros(n_terms), tol=1e-3)
+    x = None if start is None else match_means(dual, start, tol=limits.tol, on_pass=count_pass)
+    return x, len(spreads)
+
+
 def _lead(
     dual: Dual, sample: Rows, shape: Curvature | None, limits: Limits, on_pass: OnPass
 ) -> tuple[Array, int, bool]:
@@ -201,6 +243,10 @@ def _lead(
     means = dual.terms.means
     if not (limits.min_ess < 1 and dual.low < 1 < dual.high and dot(means, means) > limits.tol**2):
         return np.zeros_like(means), 1, True  # the one pass measured the correlations
+    x, spent = _by_newton(dual, sample, limits, on_pass)
+    if x is not None:
+        return x, spent, True
+    limits = replace(limits, max_iter=limits.max_iter - spent)
     # A rehearsal is a better start than another floor's solution.
     memory = None if _rehearses(dual, sample) else _WARM.get()
     search, converged = None, False
@@ -212,35 +258,25 @@ def _lead(
         search, converged = _cold(dual, sample, shape, limits, on_pass)
     if memory is not None:
         memory[:] = [(dual, search)] if converged and search.at_floor else []
-    return search.solver.x, search.passes, converged
+    return search.solver.x, spent + search.passes, converged
 
 
 def solve(dual: Dual, sample: Rows, limits: Limits, on_pass: OnPass) -> Solution:
     """Find the weights. `on_pass` is told the ESS at each pass.
 
-    Rank 0 alone searches, so that ranks on unlike processors cannot round their way apart.
+    One process alone searches, so that ranks on unlike processors cannot round their way apart.
     """
     rows, dtype = dual.rows, sample.X.dtype
-    limits = replace(limits, tol=max(limits.tol, 30 * float(np.finfo(dtype).eps), 1e-11))
-    newton, shape = wide.cost_in_passes(dual), None
-    if newton > _FEWEST_PASSES:
+    rounding = float(np.finfo(dtype).eps)
+    limits = replace(limits, tol=max(limits.tol, 30 * rounding, 1e-11), rounding=rounding)
+    wide_cost, shape = wide.cost_in_passes(dual), None
+    if wide_cost > _FEWEST_PASSES:
         shape = curvature.estimate(dual, sample if _sample_suffices(dual) else rows)
     own = replace(dual, rows=sample) if rows.count <= SAMPLE_ROWS else dual
-    if rows.comm.rank == 0:
-        try:
-            result = _lead(own, sample, shape, limits, on_pass)
-        except ValueError as error:
-            rows.comm.share(error)
-            raise
-        rows.comm.share(result)
-    else:
-        while isinstance(result := rows.comm.share(), np.ndarray | curvature.Move):
-            dual.sums(result) if isinstance(result, np.ndarray) else dual.hessian_change(*result)
-        if isinstance(result, ValueError):
-            raise result
-    x, passes, converged = result
-    precise = bool(dtype == np.float64 or newton < math.inf)
+    search = partial(_lead, own, sample, shape, limits, on_pass)
+    x, passes, converged = rows.lead(search, dual.follow)
+    precise = bool(dtype == np.float64 or wide_cost < math.inf)
     score = QuadraticScore(dual.features, dual.terms.form(x), precise)
-    function = WeightFunction(score, dual.low, dual.high)
+    function = WeightFunction(score, dual.low, dual.high, objective=limits.objective)
     settled = settle(function, rows, function.clipped_scores(rows), limits.spread)
     return Solution(*settled, passes, converged)

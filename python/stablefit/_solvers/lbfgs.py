@@ -9,9 +9,11 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from stablefit._backend import _native
 from stablefit._utils.types import Array
 
 _PATIENCE = 40  # steps
@@ -34,6 +36,22 @@ def dot(a: Array, b: Array) -> float:
     return float(a @ b if len(a) < 8192 else np.einsum("i,i", a, b))
 
 
+class _Pair(NamedTuple):
+    """What a step showed of f's curvature. The ridge is left out, so it serves for any ridge."""
+
+    step: Array
+    change: Array  # in the gradient of f
+    curvature: float  # step · change
+    penalised_square: float  # ‖step[1:]‖²
+    least_curvature: float  # under which the pair is only rounding error
+
+    @classmethod
+    def between(cls, old: Point, new: Point) -> Self:
+        step, change = new.x - old.x, new.gradient - old.gradient
+        square = dot(step[1:], step[1:])
+        return cls(step, change, dot(step, change), square, 1e-12 * (square + float(step[0]) ** 2))
+
+
 class RidgeLBFGS:
     """Minimises f(x) + (ridge / 2) · ‖x[1:]‖², starting where the last solve ended.
 
@@ -51,7 +69,7 @@ class RidgeLBFGS:
         self._evaluate, self._point = evaluate, start
         self._curvature, self._steps = curvature, 0
         memory = int(np.clip(4_000_000 // len(start.x), 5, 80))
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+        self._pairs: deque[_Pair] = deque(maxlen=memory)
 
     @property
     def x(self) -> Array:
@@ -75,9 +93,6 @@ class RidgeLBFGS:
 
     def solve(self, ridge: float, tol: float, before_pass: Callable[[], None]) -> None:
         """Take a step, and go on until the estimated Newton decrement is under `tol`."""
-        for _ in range(len(self._pairs)):
-            step, change, _ = self._pairs.popleft()
-            self._remember(step, change + (ridge - self.ridge) * _penalised(step))
         self.ridge, inverse = ridge, self._curvature(ridge)
         gradient, stepped = self._gradient(self._point), False
         while True:
@@ -90,8 +105,8 @@ class RidgeLBFGS:
             if -slope <= (tol if stepped else 1e-3 * tol) ** 2:
                 return
             previous, self._point = self._point, self._line_search(direction, slope, before_pass)
-            old_gradient, gradient, stepped = gradient, self._gradient(self._point), True
-            self._remember(self._point.x - previous.x, gradient - old_gradient)
+            gradient, stepped = self._gradient(self._point), True
+            self._pairs.append(_Pair.between(previous, self._point))
 
     def _gradient(self, point: Point) -> Array:
         return point.gradient + self.ridge * _penalised(point.x)
@@ -99,23 +114,21 @@ class RidgeLBFGS:
     def _value(self, point: Point) -> float:
         return point.value + self.ridge / 2 * dot(point.x[1:], point.x[1:])
 
-    def _remember(self, step: Array, change: Array) -> None:
-        curvature = dot(step, change)
-        if curvature > 1e-12 * dot(step, step):
-            self._pairs.append((step, change, curvature))
-
     def _direction(self, gradient: Array, inverse: Callable[[Array], Array]) -> Array:
-        """The two-loop recursion."""
-        direction, shares = -gradient, []
-        for step, change, curvature in reversed(self._pairs):
-            shares.append(dot(step, direction) / curvature)
-            direction -= shares[-1] * change
-        direction = inverse(direction)
-        if self._pairs:
-            _, change, curvature = self._pairs[-1]
-            direction *= curvature / dot(change, inverse(change))
-        for step, change, curvature in self._pairs:
-            direction += (shares.pop() - dot(change, direction) / curvature) * step
+        """The two-loop recursion, on the pairs that show some curvature at this ridge."""
+        pairs = [
+            (step, change, with_ridge)
+            for step, change, curvature, square, least in self._pairs
+            if (with_ridge := curvature + self.ridge * square) > least
+        ]
+        direction = -gradient
+        if not pairs:
+            return inverse(direction)
+        shares = _native.first_loop(pairs, self.ridge, direction)
+        step, change, curvature = pairs[-1]
+        change = change + self.ridge * _penalised(step)
+        direction = inverse(direction) * (curvature / dot(change, inverse(change)))
+        _native.second_loop(pairs, self.ridge, direction, shares)
         return direction
 
     def _line_search(

@@ -1,15 +1,16 @@
 """Weighted linear models, with an elastic-net penalty on the standardised coefficients."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
 from stablefit._backend import _native
-from stablefit._backend.packed import Packed, side_by_side
+from stablefit._backend.packed import Packed, stack_columns
 from stablefit._data.features import AffineMap, rough_maps, standardise
 from stablefit._data.rows import Rows
+from stablefit._solvers import binary_logistic
 from stablefit._utils.types import Array
 from stablefit._utils.validation import members
 
@@ -19,67 +20,70 @@ _BLOCK_VALUES = 1 << 20
 def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """The mean, 1 / standard deviation and correlations of (X, y), summed in float64."""
     targets = y.reshape(len(y), -1)
-    maps = [rough_maps(Rows(part, rows.sample_weight).sample())[0] for part in (rows.X, targets)]
-    shift = np.concatenate([part.shift for part in maps])
-    rough = AffineMap(shift, np.concatenate([part.scale for part in maps]), np.zeros_like(shift))
-    sums, step = np.zeros((len(shift) + 1,) * 2), max(4096, _BLOCK_VALUES // len(shift))
+    # A rough standardisation, from a sample, keeps the sums from cancelling.
+    maps = [rough_maps(Rows(side, rows.sample_weight).sample())[0] for side in (rows.X, targets)]
+    shift = np.concatenate([side.shift for side in maps])
+    rough = AffineMap(shift, np.concatenate([side.scale for side in maps]), np.zeros_like(shift))
+    sums = np.zeros((len(shift) + 1,) * 2)
+    step = max(4096, _BLOCK_VALUES // len(shift))
     for start in range(0, len(y), step):
-        part = slice(start, start + step)
-        block = side_by_side(rows.X[part], targets[part].astype(np.float64))
-        sums += _native.weighted_moments(
-            block, None if rows.sample_weight is None else rows.sample_weight[part], rough
-        )
+        at = slice(start, start + step)
+        block = stack_columns(rows.X[at], targets[at].astype(np.float64))
+        weights = None if rows.sample_weight is None else rows.sample_weight[at]
+        sums += _native.weighted_moments(block, weights, rough)
     mean, factor, correlation = standardise(sums / sums[0, 0], [*names, *["y"] * targets.shape[1]])
     return shift + mean / rough.scale, factor * rough.scale, correlation
 
 
 def scaler_of(rows: Rows, names: Sequence[str]) -> AffineMap:
+    """The map that gives each column a weighted mean of 0 and a variance of 1."""
     rough = rough_maps(rows.sample(1024))[0]
     return rough.standardised(*standardise(rows.moments(rough), names)[:2])
 
 
-def standardised_table(
+def standardised_copy(
     rows: Rows, targets: Array, names: Sequence[str]
 ) -> tuple[Rows, AffineMap, Array]:
-    """A column-major float64 copy of (targets, X), its map, and each column's count of values.
+    """A standardised copy of (targets, X), the map that made it, and counts of distinct values.
 
-    Counts are exact up to the number of knots.
+    The copy is column-major float64. A count is exact up to the number of knots in a rank map.
     """
     table = np.empty((len(targets), targets.shape[1] + rows.X.shape[1]), order="F")
     table[:, : targets.shape[1]] = targets
-    for start in range(0, len(table), 1024):  # in blocks, a transposition stays in cache
-        table[start : start + 1024, targets.shape[1] :] = rows.X[start : start + 1024]
+    zeros, ones = np.zeros(rows.width), np.ones(rows.width)
+    _native.map_columns(rows.X, zeros, ones, zeros, table[:, targets.shape[1] :])
     result = Rows(table, rows.sample_weight)
     rough, ranks = rough_maps(result.sample())
     scaler = rough.standardised(
         *standardise(result.moments(rough), ["y"] * targets.shape[1] + list(names))[:2]
     )
-    table -= scaler.shift
-    table *= scaler.scale
-    table += scaler.offset
+    _native.map_columns(table, scaler.shift, scaler.scale, scaler.offset, table)
     return result, scaler, 1 + np.count_nonzero(np.diff(ranks.knots), axis=1)
 
 
 def environment_moments(rows: Rows, codes: Array) -> Array:
     """For each environment that has weight, its share of the rows times its moments of (1, X)."""
-    parts = [
+    sums = [
         _native.weighted_moments(
             rows.X[at], None if rows.sample_weight is None else rows.sample_weight[at], None
         )
         for at in members(codes)
         if len(at)
     ]
-    return np.array([part for part in parts if part[0, 0] > 0]) / rows.total
+    return np.array([matrix for matrix in sums if matrix[0, 0] > 0]) / rows.total
 
 
 def costs_of_dropping(moments: Array, n_targets: int, sources: Array) -> Array:
-    """The relative rise in squared error without each source, from the standardised moments of
-    (1, targets, columns)."""
-    lead = 1 + n_targets
-    links = moments[lead:, 1:lead]
-    inverse = np.linalg.inv(moments[lead:, lead:] + 1e-9 * np.eye(len(links)))
-    coef = inverse @ links
-    loss = max(np.trace(moments[1:lead, 1:lead]) - (coef * links).sum(), 1e-9)
+    """The relative rise in the squared error of least squares without each source.
+
+    `moments` are those of (1, targets, columns), standardised. `sources` gives each column a code,
+    and columns with one code are dropped together.
+    """
+    first = 1 + n_targets
+    cross = moments[first:, 1:first]
+    inverse = np.linalg.inv(moments[first:, first:] + 1e-9 * np.eye(len(cross)))
+    coef = inverse @ cross
+    loss = max(np.trace(moments[1:first, 1:first]) - (coef * cross).sum(), 1e-9)
     rises = [
         (coef[own] * np.linalg.solve(inverse[np.ix_(own, own)], coef[own])).sum()
         for own in members(sources)
@@ -88,7 +92,7 @@ def costs_of_dropping(moments: Array, n_targets: int, sources: Array) -> Array:
 
 
 def cost_of_dropping(moments: Array, n_targets: int, dropped: Array) -> float:
-    """The same for the flagged columns together."""
+    """The relative rise in squared error without all the flagged columns."""
     if not dropped.any():
         return 0.0
     return float(costs_of_dropping(moments, n_targets, (~dropped).astype(np.intp))[0])
@@ -121,7 +125,7 @@ def least_squares(
     return coef, float(mean[-1] - coef @ mean[:-1])
 
 
-def _scaled(X: Array | Packed, scaler: AffineMap) -> tuple[Any, AffineMap]:
+def _scaled(X: Array | Packed, scaler: AffineMap) -> tuple[Array | csr_array, AffineMap]:
     """X for scikit-learn, and the map that made it. Sparse columns are not centred."""
     if not isinstance(X, Packed):
         return _native.features(X, scaler), scaler
@@ -132,12 +136,42 @@ def _scaled(X: Array | Packed, scaler: AffineMap) -> tuple[Any, AffineMap]:
 
 
 def logistic(
-    rows: Rows, y: Array, names: Sequence[str], alpha: float, l1_ratio: float
+    rows: Rows,
+    y: Array,
+    names: Sequence[str],
+    alpha: float,
+    l1_ratio: float,
+    start: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
-    """Minimise the mean log loss + the penalty. Two classes get one row of coefficients."""
+    """Minimise the mean log loss + the penalty. Two classes get one row of coefficients.
+
+    `start` is the result of a similar fit. It only saves time.
+    """
     precise = Rows(rows.X.astype(np.float64, copy=False), rows.sample_weight)
     table, scaler = _scaled(precise.X, scaler_of(precise, names))
     weights = None if rows.sample_weight is None else rows.sample_weight / rows.sample_weight.mean()
+    found = None
+    if isinstance(table, np.ndarray) and l1_ratio == 0 and binary_logistic.suits(table, y, alpha):
+        guess = np.zeros(1 + table.shape[1]) if start is None else _for_scaled(*start, scaler)
+        found = binary_logistic.by_newton(table, y, weights, alpha, guess)
+    if found is None:
+        scaled_coef, intercept = _general_logistic(table, y, weights, alpha, l1_ratio)
+    else:
+        scaled_coef, intercept = found[None, 1:], found[:1]
+    coef = scaled_coef * scaler.scale
+    return coef, intercept + scaled_coef @ scaler.offset - coef @ scaler.shift
+
+
+def _for_scaled(coef: Array, intercept: Array, scaler: AffineMap) -> Array:
+    """The intercept and the coefficients that give the same log-odds from the scaled columns."""
+    scaled = np.divide(coef[0], scaler.scale, out=np.zeros(coef.shape[1]), where=scaler.scale > 0)
+    return np.r_[intercept + coef @ scaler.shift - scaled @ scaler.offset, scaled]
+
+
+def _general_logistic(
+    table: Array | csr_array, y: Array, weights: Array | None, alpha: float, l1_ratio: float
+) -> tuple[Array, Array]:
+    """By scikit-learn, for any number of classes and any penalty."""
     sparse = alpha * l1_ratio > 0
     strength = {"C": 1 / (alpha * len(y)) if alpha > 0 else np.inf}
     if "alpha" in LogisticRegression().get_params():  # from scikit-learn 1.10
@@ -150,5 +184,4 @@ def logistic(
         max_iter=10_000,
         random_state=0,
     ).fit(table, y, sample_weight=weights)
-    coef = model.coef_ * scaler.scale
-    return coef, model.intercept_ + model.coef_ @ scaler.offset - coef @ scaler.shift
+    return model.coef_, model.intercept_

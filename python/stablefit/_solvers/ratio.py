@@ -1,13 +1,12 @@
-"""Density ratios by classification: real rows against rows whose parts were drawn separately.
+"""Density ratios by classification: real rows against rows whose groups of columns were shuffled.
 
 A row's fold is a hash of its values, and it is scored by the classifier that did not see that fold.
 So cross-fitted weights are a function of the row, which can be streamed, sharded and saved.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq, minimize
@@ -17,7 +16,7 @@ from stablefit._backend import _native
 from stablefit._data.features import RankMap
 from stablefit._data.rows import Rows
 from stablefit._solvers.ess_search import Limits
-from stablefit._utils.types import Array
+from stablefit._utils.types import Array, Estimator
 
 _LEAST_DRAWS = 4096
 _MOST_LOG_ODDS = 20.0
@@ -32,7 +31,7 @@ class Encoder:
     deviations: Array
     noise: Array
 
-    def codes(self, bundles: Array, noise: Array) -> Array:
+    def codes(self, bundles: Array, noise: Array | float) -> Array:
         return bundles @ self.slopes + self.intercepts + self.deviations * noise
 
 
@@ -42,14 +41,16 @@ class RatioScore:
 
     features: RankMap
     encoder: Encoder | None
-    models: list[Any]  # for each fold: a quadratic form for the log-odds of real, or a classifier
+    models: list[
+        Array | Estimator
+    ]  # for each fold: a quadratic form for the log-odds of real, or a classifier
     strength: float = 1.0
     level: float = 0.0
 
     def __call__(self, X: Array) -> Array:
         return np.exp(self.strength * self.log_weights(X) - self.level)
 
-    def inputs(self, X: Array, noise: Any = 0.0) -> Array:
+    def inputs(self, X: Array, noise: Array | float = 0.0) -> Array:
         split = X.shape[1] - len(self.features.knots)
         z = _native.features(X[:, split:].astype(np.float64), self.features)
         return (
@@ -58,7 +59,7 @@ class RatioScore:
 
     def log_weights(self, X: Array) -> Array:
         result, fold = np.empty(len(X)), row_hashes(X) % len(self.models)
-        draws: Any = [0.0] if self.encoder is None else self.encoder.noise
+        draws: Iterable[Array | float] = [0.0] if self.encoder is None else self.encoder.noise
         for number in np.unique(fold):
             own, model = X[fold == number], self.models[number]
             odds = [_log_odds(model, self.inputs(own, noise)) for noise in draws]
@@ -66,7 +67,7 @@ class RatioScore:
         return result.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
 
 
-def _log_odds(model: Any, z: Array) -> Array:
+def _log_odds(model: Array | Estimator, z: Array) -> Array:
     if isinstance(model, np.ndarray):
         return _native.row_scores(z, None, model)
     if not hasattr(model, "predict_proba"):
@@ -107,7 +108,7 @@ def cross_fit(
     shares: Array,
     groups: Array,
     folds: int,
-    train: Callable[[Array, Array], Any],
+    train: Callable[[Array, Array], Array | Estimator],
     rng: np.random.RandomState,
 ) -> RatioScore:
     """Fill in `score.models`. `train` takes inputs, and labels that are 1 for real rows."""

@@ -24,13 +24,14 @@ def standard_errors(
     scaler: AffineMap,
     y: Array,
     coef: Array,
-    intercept: Array,
+    intercept: Array | float,
     alpha: float,
 ) -> tuple[Array, Array] | None:
-    """Those of the coefficients and the intercepts, or None if there are too many classes.
+    """The standard errors of the coefficients and the intercepts, or None if they are too many.
 
-    `rows` has the final weights, and a row stands for `counts` like it. `coef` has a row for each
-    output, and integers in `y` are classes. `alpha` is the ridge on the `scaler`'s columns.
+    `rows` has the final weights, and each row stands for `counts` identical ones. `coef` has a row
+    for each output. Integers in `y` are classes, and floats are values. `alpha` is the ridge
+    penalty on the columns as `scaler` standardises them.
     """
     outputs, size = len(coef), coef.shape[1] + 1
     if outputs > 1 and outputs * size > _MOST_PARAMETERS:
@@ -38,21 +39,22 @@ def standard_errors(
     pairs = [(a, b) for a in range(outputs) for b in range(a + 1)]
 
     def blocks() -> Iterator[tuple[Array, Array, Array, Array, Array]]:
-        """Rows, their shares of the weight, counts, residuals, and the loss's curvature."""
+        """By blocks: rows, shares of the weight, counts, residuals, and the loss's curvature."""
         for start in range(0, len(y), rows.step):
-            part = slice(start, start + rows.step)
-            X = rows.X[part].astype(np.float64, copy=False)
-            scores, own = X @ coef.T + intercept, y[part, None]
+            block = slice(start, start + rows.step)
+            X = rows.X[block].astype(np.float64, copy=False)
+            scores, own = X @ coef.T + intercept, y[block, None]
             if y.dtype.kind == "f":
                 residuals, curvature = own - scores, np.ones((len(X), 1, 1))
             else:
                 p = expit(scores) if outputs == 1 else softmax(scores, axis=1)
                 residuals = (own == np.arange(outputs) + (outputs == 1)) - p
                 curvature = p[:, :, None] * (np.eye(outputs) - p[:, None])
-            times = np.ones(len(X)) if counts is None else np.maximum(counts[part], 1)
-            yield X, rows.sample_weight[part] / rows.total, times, residuals, curvature
+            repeats = np.ones(len(X)) if counts is None else np.maximum(counts[block], 1)
+            yield X, rows.sample_weight[block] / rows.total, repeats, residuals, curvature
 
     def add(total: Array, X: Array, factors: Array) -> None:
+        """Add Σᵢ factors[i, a, b] xᵢxᵢᵀ to the block of `total` for each pair of outputs a, b."""
         for a, b in pairs:
             for sign in (1, -1):  # the kernel takes weights of one sign
                 if (weights := np.maximum(sign * factors[:, a, b], 0)).any():
@@ -63,23 +65,22 @@ def standard_errors(
     for X, shares, _, _, curvature in blocks():
         add(hessian, X, shares[:, None, None] * curvature)
     ridge = np.diag(np.tile(np.r_[0, np.full(size - 1, alpha)], outputs))
-    # Adding one vector to every class changes nothing, so estimate the part that sums to 0.
+    # Adding one vector to every class changes nothing, so the coefficients are made to sum to 0.
     centre = np.kron(np.eye(outputs) - (outputs > 1) / outputs, np.eye(size))
     square = hessian.reshape(len(ridge), -1)
     inverse = np.linalg.pinv(centre @ (square + ridge) @ centre, 1e-11, hermitian=True)
     forms = inverse.reshape(hessian.shape)
-    for X, shares, times, residuals, curvature in blocks():
-        reach = np.empty_like(curvature)
+    for X, shares, repeats, residuals, curvature in blocks():
+        hat = np.empty_like(curvature)
         for a, b in pairs:
             form = (forms[a, :, b] + forms[b, :, a]) / 2
-            reach[:, a, b] = reach[:, b, a] = _native.row_scores(X, scaler, form)
-        leverage = shares / times * (reach * curvature).sum(axis=(1, 2)) / max(outputs - 1, 1)
+            hat[:, a, b] = hat[:, b, a] = _native.row_scores(X, scaler, form)
+        leverage = shares / repeats * (hat * curvature).sum(axis=(1, 2)) / max(outputs - 1, 1)
         scores = residuals * (shares / np.maximum(1 - leverage, 1e-3))[:, None]
-        add(meat, X, scores[:, :, None] * scores[:, None] / times[:, None, None])
+        add(meat, X, scores[:, :, None] * scores[:, None] / repeats[:, None, None])
     covariance = (inverse @ meat.reshape(square.shape) @ inverse).reshape(hessian.shape)
-    own, origin = (
-        np.einsum("aiaj->aij", covariance),
-        np.r_[1, scaler.offset - scaler.shift * scaler.scale],
-    )
-    slopes = np.sqrt(np.abs(np.einsum("aii->ai", own)[:, 1:])) * np.abs(scaler.scale)
-    return slopes, np.sqrt(np.abs(own @ origin @ origin))
+    # Back to the units of X, where the intercept is the prediction at X = 0.
+    by_output = np.einsum("aiaj->aij", covariance)
+    origin = np.r_[1, scaler.offset - scaler.shift * scaler.scale]
+    slopes = np.sqrt(np.abs(np.einsum("aii->ai", by_output)[:, 1:])) * np.abs(scaler.scale)
+    return slopes, np.sqrt(np.abs(by_output @ origin @ origin))

@@ -1,9 +1,9 @@
-"""Which columns' effects survive a change of weights.
+"""Find the columns whose coefficients do not survive a change of weights.
 
 A column with no effect of its own gets a coefficient only by standing in for what a linear model
 misses. Weights that favour the centre of the data leave the model less to miss, so that coefficient
 shrinks, and the columns that it is correlated with take up the loss. Weights that depend on X alone
-do not change the law of y given X, so a coefficient that is right stays put.
+do not change the distribution of y given X, so a correctly specified coefficient does not move.
 """
 
 from collections.abc import Callable
@@ -14,113 +14,164 @@ import numpy as np
 from scipy.optimize import brentq
 
 from stablefit._backend import _native
-from stablefit._solvers.bends import EXPLAINED, Bent, bend_the_others
-from stablefit._solvers.hrm.mixture import Data
+from stablefit._solvers.hrm.standardised import StandardisedRows
+from stablefit._solvers.nonlinear_terms import EXPLAINED, NonlinearFit, fit_nonlinear_terms
 from stablefit._utils.types import Array
 
-_MOST_LEFT = 0.8  # a stand-in keeps at most this share of its coefficient
-_LEAST_TAKEN_UP = 0.5  # and the others take up this share of what they could
-_LEAST_COSINE = 0.75  # and in the proportions that their correlations with it predict
-_LEAST_LINK = 0.4  # its multiple correlation with the others
-_MOST_BENT_LEFT = 0.5  # and beside the others' curves and interactions it keeps at most this share
+# A stand-in keeps at most this share of its coefficient under the weights,
+_MOST_LEFT = 0.8
+# and at most this share once the other columns' nonlinear terms are in the model.
+_MOST_NONLINEAR_LEFT = 0.5
+# Its multiple correlation with the other columns is at least this.
+_LEAST_CORRELATION = 0.4
+# Those correlations predict how the others' coefficients change when its own shrinks. The actual
+# change has at least this share of the predicted size, and this cosine with its direction.
+_LEAST_TAKEN_UP = 0.5
+_LEAST_COSINE = 0.75
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Weighted least squares, with each row's influence on it."""
+    """Weighted least squares on a table of (targets, columns), whose row is u = (1, the row).
 
+    A row's influence on the coefficients is its weight times its residual times `sensitivity` · u.
+    """
+
+    table: Array
+    weights: Array | float
+    counts: Array  # how many rows each row stands for
+    sums: Array  # of uuᵀ, under the weights and the counts
     coef: Array  # (columns, targets)
-    leverage: Array  # (rows, columns)
-    residuals: Array  # (rows, targets)
+    sensitivity: Array  # for each column, a linear map of u
+    residuals: Array  # for each target, a linear map of u
 
     @classmethod
-    def of(cls, X: Array, Y: Array, weights: Array, counts: Array) -> "Fit":
-        mass = weights * counts
-        x, y = X - mass @ X / mass.sum(), Y - mass @ Y / mass.sum()
-        gram = _native.weighted_moments(x, mass, None)[1:, 1:]
-        leverage = (x * weights[:, None]) @ np.linalg.pinv(gram, 1e-10, hermitian=True)
-        coef = leverage.T @ (y * counts[:, None])
-        return cls(coef, leverage, y - x @ coef)
+    def of(cls, table: Array, n_targets: int, weights: Array | float, counts: Array) -> "Fit":
+        sums = _native.weighted_moments(table, weights * counts, None)
+        centred = np.eye(len(sums))[1:]
+        centred[:, 0] = -sums[0, 1:] / sums[0, 0]
+        y, x = centred[:n_targets], centred[n_targets:]
+        scatter = sums[1:, 1:] + np.outer(centred[:, 0], sums[0, 1:])
+        inverse = np.linalg.pinv(scatter[n_targets:, n_targets:], 1e-10, hermitian=True)
+        coef = inverse @ scatter[n_targets:, :n_targets]
+        return cls(table, weights, counts, sums, coef, inverse @ x, y - coef.T @ x)
 
-    def influence(self, target: int) -> Array:
-        return self.leverage * self.residuals[:, target, None]
+    def covariance(self, other: "Fit", target: int) -> Array:
+        """The sandwich covariance of these coefficients with another fit's to the same table."""
+        maps = np.column_stack([self.residuals[target], other.residuals[target]])
+        own, others = _native.combine_columns(self.table, maps).T
+        mass = own * others * (self.weights * other.weights) * self.counts
+        sums = _native.weighted_moments(self.table, mass, None)
+        return self.sensitivity @ sums @ other.sensitivity.T
+
+    def squares(self, maps: Array) -> Array:
+        """The weighted sum of the squares of each linear map of u."""
+        return np.maximum((maps @ self.sums * maps).sum(axis=1), 0)
+
+
+def _z(values: Array, variances: Array) -> Array:
+    return values / np.sqrt(np.maximum(variances, 0) + 1e-18)
 
 
 class Outcome(NamedTuple):
-    kept: Array
-    stand_in: Array
+    """What `Selection.run` found. The arrays have an entry for each column."""
+
+    kept: Array  # bool: significant, and neither a stand-in nor excluded
+    stand_in: Array  # bool
     left: Array  # the share of its coefficient that the weights left, or 1 if it was not tested
-    bent_left: Array  # the same with the others' bends in the model, or NaN
-    any_effect: bool  # if not, the strongest column is kept
+    nonlinear_left: Array  # the share left by the others' nonlinear terms, or NaN if not tested
+    any_effect: bool  # whether any column is significant. If not, the strongest is kept
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Standardised columns and targets. A row counts as `counts` rows."""
+    """The search for insignificant columns and stand-ins, on standardised columns and targets."""
 
-    X: Array
-    Y: Array
-    counts: Array
+    data: StandardisedRows
+    counts: Array  # how many rows each row stands for
     sources: Array  # columns with one source are kept or dropped together
-    graded: Array  # bool: the columns with more than two values
-    min_ess: float
-    threshold: float
-    labels: bool
+    many_valued: Array  # bool: the columns with more than two values
+    min_ess: float  # the effective sample size of the weights, as a fraction
+    threshold: float  # the critical value of every z-test
 
     @classmethod
     def of(
-        cls, data: Data, sources: Array, n_values: Array, min_ess: float = 0.5, threshold: float = 3
+        cls,
+        data: StandardisedRows,
+        sources: Array,
+        n_values: Array,
+        min_ess: float = 0.5,
+        threshold: float = 3,
     ) -> "Selection":
-        rows, split = data.rows, data.n_targets
+        rows = data.rows
         weights = np.ones(len(rows.X)) if rows.sample_weight is None else rows.sample_weight
         counts = weights * (data.count / weights.sum())
-        X, Y = rows.X[:, split:], rows.X[:, :split]
-        return cls(X, Y, counts, sources, n_values > 2, min_ess, threshold, data.labels)
+        return cls(data, counts, sources, n_values > 2, min_ess, threshold)
 
     def run(
-        self, aside: Array | None = None, judge: Callable[[int, Bent], bool] | None = None
+        self,
+        excluded: Array | None = None,
+        judge: Callable[[int, NonlinearFit], bool] | None = None,
     ) -> Outcome:
-        """Test the columns that are not set `aside`. A `judge` decides on those that shrink."""
-        stand_in, left = np.zeros(len(self.sources), bool), np.ones(len(self.sources))
-        bent_left, aside = np.full(len(left), np.nan), stand_in.copy() if aside is None else aside
-        links = np.abs((self.Y.T * self.counts) @ self.X).max(axis=0)
+        """Remove stand-ins and test again, until none is found. `excluded` columns are left out.
+
+        `judge`, if given, replaces the rule for whether a column that shrinks is a stand-in.
+        """
+        width = len(self.sources)
+        stand_in = np.zeros(width, bool)
+        left, nonlinear_left = np.ones(width), np.full(width, np.nan)
+        if excluded is None:
+            excluded = np.zeros(width, bool)
+        first = 1 + self.data.n_targets
+        Y, X = np.split(self.data.rows.X, [self.data.n_targets], axis=1)
+        relevance = np.abs(self.data.moments[1:first, first:]).max(axis=0)
         while True:
-            kept, any_effect = self._significant(~stand_in & ~aside)
+            remaining = ~stand_in & ~excluded
+            kept, any_effect = self._significant(remaining)
             shrunk, taken_up, left[kept] = self._shrunk(kept)
-            # Causes that a stand-in has made insignificant may be what it stands in for.
-            order = np.lexsort([-links, ~kept])
-            order = order[(self.graded & ~stand_in & ~aside)[order]]
+            # The nonlinear terms use the significant columns first, and then the others too: causes
+            # that a stand-in has made insignificant may be what it stands in for.
+            factors = np.lexsort([-relevance, ~kept])
+            factors = factors[(self.many_valued & remaining)[factors]]
             found, used = np.zeros_like(kept), np.flatnonzero(kept)
-            for j, taken in zip(used[shrunk], taken_up[shrunk], strict=True):
-                bent = bend_the_others(self.X, self.Y, self.counts, j, used, order)
-                bent_left[j] = bent.left if bent else np.nan
+            for j, is_taken_up in zip(used[shrunk], taken_up[shrunk], strict=True):
+                fit = fit_nonlinear_terms(X, Y, self.counts, j, used, factors)
+                nonlinear_left[j] = fit.coefficient_left if fit else np.nan
                 if judge:
-                    found[j] = bent is not None and judge(j, bent)
-                elif bent:
-                    found[j] = bent.within(EXPLAINED) or (taken and bent.left < _MOST_BENT_LEFT)
+                    found[j] = fit is not None and judge(j, fit)
+                elif fit:
+                    half_explained = fit.coefficient_left < _MOST_NONLINEAR_LEFT
+                    found[j] = fit.within(EXPLAINED) or (is_taken_up and half_explained)
                 else:
-                    found[j] = taken
-            if not found.any() or not (~found & ~stand_in & ~aside).any():
-                return Outcome(kept, stand_in, left, bent_left, any_effect)
+                    found[j] = is_taken_up
+            if not found.any() or not (remaining & ~found).any():
+                return Outcome(kept, stand_in, left, nonlinear_left, any_effect)
             stand_in |= found
 
-    def _fit(self, kept: Array, weights: Array | None = None) -> Fit:
-        uniform = np.ones(len(self.X))
-        return Fit.of(self.X[:, kept], self.Y, uniform if weights is None else weights, self.counts)
-
-    def _z(self, values: Array, influence: Array) -> Array:
-        return values / np.sqrt(self.counts @ np.square(influence) + 1e-18)
+    def _fit(self, kept: Array) -> Fit:
+        """Least squares without weights, on a table of the targets and the kept columns."""
+        data, table = self.data, self.data.rows.X
+        if not kept.all():
+            used = np.r_[False, np.ones(data.n_targets, bool), kept]
+            table = _native.combine_columns(table, data.basis(np.flatnonzero(used)))
+        return Fit.of(table, data.n_targets, 1.0, self.counts)
 
     def _significant(self, kept: Array) -> tuple[Array, bool]:
-        """Drop the weaker half of the insignificant sources, until none is left. One stays."""
+        """Backward elimination, which drops the weaker half of the insignificant sources at a time.
+
+        Returns flags for the columns that are left, and whether those are significant: the last
+        source stays even if it is not.
+        """
         while True:
             present = np.unique(self.sources[kept])
             fit, strength = self._fit(kept), np.zeros(self.sources[-1] + 1)
-            variance = np.square(fit.leverage).T @ (np.square(fit.residuals) * self.counts[:, None])
+            sandwich = _native.squared_products(
+                fit.table, self.counts, fit.sensitivity, fit.residuals
+            )
             # The sandwich alone would trust a rare level, whose few residuals are fitted away.
-            usual = self.counts @ np.square(fit.residuals) / self.counts.sum()
-            variance = np.maximum(variance, np.outer(self.counts @ np.square(fit.leverage), usual))
-            z = np.abs(fit.coef) / np.sqrt(variance + 1e-18)
+            noise = fit.squares(fit.residuals) / self.counts.sum()
+            variance = np.maximum(sandwich, np.outer(fit.squares(fit.sensitivity), noise))
+            z = _z(np.abs(fit.coef), variance)
             np.maximum.at(strength, self.sources[kept], z.max(axis=1))
             order = present[np.argsort(strength[present], kind="stable")]
             weak = order[strength[order] < self.threshold]
@@ -128,57 +179,72 @@ class Selection:
                 return kept, len(weak) == 0
             kept = kept & ~np.isin(self.sources, weak[: (len(weak) + 1) // 2])
 
-    def _focus(self, columns: Array) -> Array:
-        """Weights exp(−γ · the squared distance from the mean), with γ set by the ESS."""
-        distance = np.square(self.X[:, columns]).sum(axis=1)
+    def _central_weights(self, table: Array, columns: Array) -> Array:
+        """Weights exp(−γ · the squared distance from the mean), with γ set by the ESS.
+
+        `columns` flags the columns that count, among those after the table's targets.
+        """
+        form = np.diag(np.r_[np.zeros(1 + self.data.n_targets), columns])
+        distance = _native.row_scores(table, None, form)
         distance = np.maximum(distance - distance[self.counts > 0].min(), 0) / columns.sum()
 
-        def spare(rate: float) -> float:
+        def excess_ess(rate: float) -> float:
             w = np.exp(-rate * distance)
-            return (self.counts @ w) ** 2 / (
-                self.counts.sum() * (self.counts @ w**2)
-            ) - self.min_ess
+            ess = (self.counts @ w) ** 2 / (self.counts.sum() * (self.counts @ w**2))
+            return ess - self.min_ess
 
-        rate = 100.0 if spare(100) >= 0 else 0.0 if spare(0) <= 0 else brentq(spare, 0, 100)
+        if excess_ess(100) >= 0:
+            rate = 100.0
+        elif excess_ess(0) <= 0:
+            rate = 0.0
+        else:
+            rate = brentq(excess_ess, 0, 100)
         return np.exp(-rate * distance)
 
     def _shrunk(self, kept: Array) -> tuple[Array, Array, Array]:
-        """Which coefficients the weights shrink, which of those the others take up, and the share
-        that is left."""
-        (fell, found), left = np.zeros((2, kept.sum()), bool), np.ones(kept.sum())
-        if not (kept & self.graded).any():
+        """Compare the kept columns' coefficients with and without the central weights.
+
+        Returns, for each kept column: whether its coefficient shrinks, whether the others take up
+        the loss, and the share that is left, for the target that it predicts most clearly.
+        """
+        fell, found = np.zeros((2, kept.sum()), bool)
+        left = np.ones(kept.sum())
+        if not (kept & self.many_valued).any():
             return fell, found, left
-        plain, focused = self._fit(kept), self._fit(kept, self._focus(kept & self.graded))
-        cov = (
-            _native.weighted_moments(self.X[:, kept], self.counts, None)[1:, 1:] / self.counts.sum()
-        )
+        plain = self._fit(kept)
+        n_targets, labels = self.data.n_targets, self.data.labels
+        weights = self._central_weights(plain.table, self.many_valued[kept])
+        central = Fit.of(plain.table, n_targets, weights, self.counts)
+        cov = plain.sums[1 + n_targets :, 1 + n_targets :] / self.counts.sum()
         strongest = np.zeros(len(found))
-        for target in range(self.Y.shape[1]):
-            before, after = plain.coef[:, target], focused.coef[:, target]
+        for target in range(n_targets):
+            before, after = plain.coef[:, target], central.coef[:, target]
             size, scale = before @ cov @ before, 1.0
             if size < 1e-12:
                 continue
-            if self.labels:  # a label has no scale: less noise raises every coefficient alike
+            if labels:  # a label has no scale: less noise raises every coefficient alike
                 scale = max(before @ cov @ after / size, 1e-3)
             change = after / scale - before
-            influence = focused.influence(target) / scale - plain.influence(target)
-            if self.labels:
-                influence -= np.outer(influence @ (cov @ before) / size, before)
+            plain_cov, cross = plain.covariance(plain, target), central.covariance(plain, target)
+            change_cov = central.covariance(central, target) / scale**2 + plain_cov
+            change_cov -= (cross + cross.T) / scale
+            if labels:
+                rescaling = np.eye(len(before)) - np.outer(before, cov @ before) / size
+                change_cov = rescaling @ change_cov @ rescaling.T
             share = 1 + change / np.where(before == 0, np.inf, before)
-            strength = np.abs(self._z(before, plain.influence(target)))
-            shrunk = (-np.sign(before) * self._z(change, influence) > self.threshold) & self.graded[
-                kept
-            ]
+            strength = np.abs(_z(before, plain_cov.diagonal()))
+            shrinkage = -np.sign(before) * _z(change, change_cov.diagonal())
+            shrunk = (shrinkage > self.threshold) & self.many_valued[kept]
             # One that changes sign was held down by a stand-in, and is tested again without it.
             shrunk &= (share > -_MOST_LEFT / 2) & (share < _MOST_LEFT) & (strength > self.threshold)
             fell |= shrunk
-            found |= self._taken_up(shrunk, before, change, influence, cov)
+            found |= self._taken_up(shrunk, before, change, change_cov, cov)
             left = np.where(strength > strongest, share, left)
             strongest = np.maximum(strongest, strength)
-        return fell, found, np.where(self.graded[kept], left, 1)
+        return fell, found, np.where(self.many_valued[kept], left, 1)
 
     def _taken_up(
-        self, shrunk: Array, before: Array, change: Array, influence: Array, cov: Array
+        self, shrunk: Array, before: Array, change: Array, change_cov: Array, cov: Array
     ) -> Array:
         """The shrunk columns whose loss went to the others. A cause whose effect is steeper in the
         tails shrinks too, but leaves the others as they were."""
@@ -187,11 +253,12 @@ class Selection:
             return passed
         within, between = cov[np.ix_(rest, rest)], cov[np.ix_(rest, shrunk)]
         links = between * np.sign(before[shrunk])
-        passed[shrunk] = self._z(change[rest] @ links, influence[:, rest] @ links) > self.threshold
+        variances = (links * (change_cov[np.ix_(rest, rest)] @ links)).sum(axis=0)
+        passed[shrunk] = _z(change[rest] @ links, variances) > self.threshold
         inverse = np.linalg.pinv(within, 1e-10, hermitian=True)
-        passed[shrunk] &= (links * (inverse @ links)).sum(axis=0) > _LEAST_LINK**2
+        passed[shrunk] &= (links * (inverse @ links)).sum(axis=0) > _LEAST_CORRELATION**2
         lost = -between @ (change * passed)[shrunk]
         expected, actual = inverse @ lost, change[rest]
         enough = lost @ actual >= _LEAST_TAKEN_UP * (lost @ expected)
         sizes = np.linalg.norm(expected) * np.linalg.norm(actual)
-        return passed & enough & (self.labels or expected @ actual >= _LEAST_COSINE * sizes)
+        return passed & enough & (self.data.labels or expected @ actual >= _LEAST_COSINE * sizes)

@@ -29,9 +29,9 @@ def negative_elbo(flat: Array, bundles: Array, shares: Array, noise: Array) -> t
     in_odds = shares[:, None] * (expit(odds) - bundles)
     in_code = in_odds @ decoder[1:].T
     in_mean = in_code + shares[:, None] * mean
-    parts = [in_mean.sum(axis=0), bundles.T @ in_mean, in_odds.sum(axis=0), code.T @ in_odds]
-    parts.append((in_code * noise).sum(axis=0) * deviation + deviation**2 - 1)
-    return loss, np.concatenate([part.ravel() for part in parts]) + _RIDGE * flat
+    gradients = [in_mean.sum(axis=0), bundles.T @ in_mean, in_odds.sum(axis=0), code.T @ in_odds]
+    gradients.append((in_code * noise).sum(axis=0) * deviation + deviation**2 - 1)
+    return loss, np.concatenate([gradient.ravel() for gradient in gradients]) + _RIDGE * flat
 
 
 def fit_encoder(

@@ -8,7 +8,7 @@ import numpy as np
 
 from stablefit._backend import _native
 from stablefit._data.device import OnDevice
-from stablefit._data.disk import walk
+from stablefit._data.disk import row_blocks
 from stablefit._data.features import FeatureMap
 from stablefit._data.rows import Rows
 from stablefit._utils.types import Array
@@ -35,6 +35,8 @@ class QuadraticScore:
 class WeightFunction:
     """w = 1 + shrink · (clip(score, low, high) / mean − 1).
 
+    For the entropy objective, exp(score − 1) takes the place of the score.
+
     `mean` and `shrink` are within the solver's tolerance of 1. They make the mean, the bounds and
     the floor hold exactly on the training rows, converged or not.
     """
@@ -44,27 +46,33 @@ class WeightFunction:
     high: float
     mean: float = 1.0
     shrink: float = 1.0
+    objective: str = "quadratic"
+
+    def weights_of(self, rows: Rows, cap: float = math.inf) -> Array:
+        return rows.map(lambda _, scores: self.finish(scores, cap), self.clipped_scores(rows))
 
     def clipped_scores(self, rows: Rows) -> Array:
-        def blocks() -> Iterator[Array]:
-            whole = isinstance(rows.X, OnDevice) and isinstance(self.score, QuadraticScore)
-            for number, (X, _) in enumerate([(rows.X, None)] if whole else rows.blocks()):
-                scores = self.score(X).astype(np.float64, copy=False)
-                if not np.isfinite(scores).all():
-                    row = number * rows.step + np.argmin(np.isfinite(scores))
-                    raise ValueError(
-                        f"Row {row} of X is so far from the others that its weight overflows."
-                    )
-                yield scores.clip(self.low, self.high, out=scores)
+        return rows.map(lambda shard: shard.join(self._score_blocks(shard)))
 
-        return rows.comm.per_row(lambda: rows.join(blocks()))
+    def _score_blocks(self, shard: Rows) -> Iterator[Array]:
+        whole = isinstance(shard.X, OnDevice) and isinstance(self.score, QuadraticScore)
+        for number, (X, _) in enumerate([(shard.X, None)] if whole else shard.blocks()):
+            scores = self.score(X)
+            weights = scores if scores.dtype == np.float64 else np.empty(len(scores))
+            is_entropy = self.objective == "entropy"
+            done = _native.weights_from_scores(scores, self.low, self.high, is_entropy, weights)
+            if done < len(scores):
+                raise ValueError(
+                    f"Row {number * shard.step + done} of X is so far from the others that its "
+                    "weight overflows."
+                )
+            yield weights
 
     def finish(self, scores: Array, cap: float = math.inf) -> Array:
         """Turn clipped scores into weights, in place."""
-        for (part,) in walk(scores):
-            part *= self.shrink / self.mean
-            part += 1 - self.shrink
-            part.clip(self.low, min(self.high, cap), out=part)
+        factor, offset = self.shrink / self.mean, 1 - self.shrink
+        for (block,) in row_blocks(scores):
+            _native.rescale_weights(block, factor, offset, self.low, min(self.high, cap))
         return scores
 
     def normalised(self, mean: float, variance: float, max_spread: float) -> "WeightFunction":
@@ -94,7 +102,7 @@ def settle(
     mean, variance = rows.mean_and_variance(scores)
     function = function.normalised(mean, variance, max_spread)
     ess = 1 / (1 + variance * (function.shrink / function.mean) ** 2)
-    return function, rows.comm.per_row(function.finish, scores), ess
+    return function, rows.map(lambda _, own: function.finish(own), scores), ess
 
 
 def within_limits(

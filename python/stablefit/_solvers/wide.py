@@ -25,7 +25,7 @@ _MAX_CORRECTION_COST = 1e11
 def cost_in_passes(dual: Dual) -> float:
     """A whole search by Newton's method, in steps of L-BFGS. Infinite where it does not suit."""
     n, terms = dual.rows.count, dual.terms
-    if n > _MAX_ROWS or len(terms.means) <= n * (0.5 if n <= 1024 else 2):
+    if dual.is_entropy or n > _MAX_ROWS or len(terms.means) <= n * (0.5 if n <= 1024 else 2):
         return math.inf
     corrections = int(np.count_nonzero(terms.exceptions())) * n**2
     if corrections > _MAX_CORRECTION_COST:

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of the methods. It needs NumPy alone, but for `progress`."""
+"""General helpers. They need only NumPy, except `progress` (tqdm) and `convergence` (sklearn)."""

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape
 
-Table = Sequence[Sequence[str]]  # the first row is the header
+TextTable = Sequence[Sequence[str]]  # the first row is the header
 
 
-def aligned(rows: Table) -> str:
+def aligned(rows: TextTable) -> str:
     """Align the first column left and the others right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
@@ -17,13 +17,13 @@ def aligned(rows: Table) -> str:
 
 
 class Displayed(ABC):
-    """Some lines of text, then some tables. Users' text in them stays text."""
+    """A report of some lines and then some tables. Users' text, such as names, is escaped."""
 
     @abstractmethod
     def _lines(self) -> list[str]: ...
 
     @abstractmethod
-    def _tables(self) -> Sequence[Table]: ...
+    def _tables(self) -> Sequence[TextTable]: ...
 
     def __repr__(self) -> str:
         tables = ([[printable(cell) for cell in row] for row in table] for table in self._tables())

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from stablefit._data.disk import walk
+from stablefit._data.disk import row_blocks
 from stablefit._utils.atomic import atomic_write
 from stablefit._utils.types import Array
 
@@ -21,11 +21,13 @@ Path = str | os.PathLike[str]
 _TREE = "state.json"
 
 
-def write(path: Path, header: dict[str, Any], state: Any, records: Mapping[str, type]) -> None:
+def write(
+    path: Path, header: Mapping[str, object], state: object, records: Mapping[str, type]
+) -> None:
     arrays: list[Array] = []
     tags = {kind: tag for tag, kind in records.items()}
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, float) and not np.isfinite(value):
@@ -45,7 +47,7 @@ def write(path: Path, header: dict[str, Any], state: Any, records: Mapping[str, 
             return {"random_state": plain(value.get_state())}
         if isinstance(value, dict):
             return {"dict": {key: plain(item) for key, item in value.items()}}
-        if type(value) in tags:
+        if type(value) in tags and dataclasses.is_dataclass(value):
             fields = dataclasses.fields(value)
             return {tags[type(value)]: {f.name: plain(getattr(value, f.name)) for f in fields}}
         raise ValueError(f"A {type(value).__name__} cannot be saved without pickle.")
@@ -57,7 +59,7 @@ def write(path: Path, header: dict[str, Any], state: Any, records: Mapping[str, 
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
                 fields = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
                 np.lib.format.write_array_header_1_0(member, fields)
-                for (block,) in walk(array):
+                for (block,) in row_blocks(array):
                     member.write(block.tobytes())
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from stablefit._backend import _native
-from stablefit._data.disk import walk
+from stablefit._backend.packed import Packed
+from stablefit._data.disk import row_blocks
 from stablefit._data.features import AffineMap
 from stablefit._data.rows import Rows
-from stablefit._utils.display import Displayed, Table
+from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.messages import some
 from stablefit._utils.types import Array
 from stablefit._utils.validation import members
@@ -27,25 +28,37 @@ class Groups(NamedTuple):
     variances: Array
 
     @classmethod
-    def of(cls, rows: Rows, scaler: AffineMap, codes: Any = None, count: int = 1) -> "Groups":
-        first, second, squares = rows.comm.total(_group_sums, rows, scaler, codes, count)
+    def of(
+        cls, rows: Rows, scaler: AffineMap, codes: Array | None = None, count: int = 1
+    ) -> "Groups":
+        sums = rows.reduce(_group_sums, scaler, codes, count)
+        first, second, squares = np.split(sums, [sums.shape[1] // 2, -1], axis=1)
         total = np.maximum(first[:, :1], 1e-300)
         means, variances = first[:, 1:] / total, second[:, 1:] / total
         variances = (variances - means**2) * (variances - means**2 > 1e-6 * variances)
         return cls(first[:, 0] ** 2 / np.maximum(squares[:, 0], 1e-300), means, variances)
 
 
-def _group_sums(rows: Rows, scaler: AffineMap, codes: Any, count: int) -> Array:
-    """For each group, with u = (1, z): the sums of wu, of wu² and of w²."""
-    sums = np.zeros((3, count, 1 + rows.X.shape[1]))
-    for X, weights, own in walk(rows.X, rows.sample_weight, codes, step=rows.step):
-        w = np.ones(len(X)) if weights is None else weights
-        parts = [(X, w)] if own is None else [(X[at], w[at]) for at in members(own.astype(np.intp))]
-        for group, (part, mass) in enumerate(parts):
-            if len(mass):
-                moments = _native.weighted_moments(part, mass, scaler)
-                sums[:2, group] += moments[0], moments.diagonal()
-                sums[2, group] += np.square(mass).sum()
+def _group_sums(rows: Rows, scaler: AffineMap, codes: Array | None, count: int) -> Array:
+    """A row for each group, with u = (1, z): the sums of wu, of wu² and of w²."""
+    sums = np.zeros((count, 2 * (1 + rows.width) + 1))
+    kernel = _packed_group_sums if rows.is_packed else _native.group_sums
+    for X, weights, own in row_blocks(rows.X, rows.sample_weight, codes, step=rows.step):
+        sums += kernel(X, weights, scaler, own, count)
+    return sums
+
+
+def _packed_group_sums(
+    X: Packed, weights: Array | None, scaler: AffineMap, codes: Array | None, count: int
+) -> Array:
+    sums = np.zeros((count, 2 * (1 + X.shape[1]) + 1))
+    mass = np.ones(len(X)) if weights is None else weights
+    for group, at in enumerate(
+        [np.arange(len(X))] if codes is None else members(codes.astype(int))
+    ):
+        if len(at):
+            moments = _native.weighted_moments(X[at], mass[at], scaler)
+            sums[group] = np.r_[moments[0], moments.diagonal(), np.square(mass[at]).sum()]
     return sums
 
 
@@ -74,7 +87,7 @@ class Balance(Displayed):
     smd_after: Array
     variance_ratio_before: list[float | None]
     variance_ratio_after: list[float | None]
-    groups: list[Any]
+    groups: list[object]
     ess_before: Array
     ess_after: Array
     measure: str = "standardised difference"
@@ -84,7 +97,7 @@ class Balance(Displayed):
     def between(
         cls,
         names: Sequence[str],
-        labels: list[Any],
+        labels: list[object],
         before: Groups,
         after: Groups,
         focus: int | None,
@@ -96,9 +109,9 @@ class Balance(Displayed):
         unit = np.sqrt(np.where(variances > 0, variances, np.where(pooled > 0, pooled, spread)))
         columns, differences, ratios = np.arange(len(names)), [], []
         for groups in (before, after):
-            gaps = (groups.means[1:] - groups.means[0]) / np.where(unit > 1e-6, unit, np.inf)
-            worst = np.abs(gaps).argmax(axis=0)
-            differences.append(gaps[worst, columns])
+            smd = (groups.means[1:] - groups.means[0]) / np.where(unit > 1e-6, unit, np.inf)
+            worst = np.abs(smd).argmax(axis=0)
+            differences.append(smd[worst, columns])
             pairs = zip(groups.variances[1 + worst, columns], groups.variances[0], strict=True)
             ratios.append([float(a / b) if a > 0 and b > 0 else None for a, b in pairs])
         return cls(
@@ -138,7 +151,7 @@ class Balance(Displayed):
             lines.append(f"Differences are {other} less {self.groups[0]!r}.")
         return lines + self.problems
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         sizes = np.maximum(np.abs(self.smd_before), np.abs(self.smd_after))
         shown = np.sort(np.argsort(-sizes, kind="stable")[:_SHOWN])
         title = "Balance" if len(shown) == len(sizes) else f"The {_SHOWN} least balanced"
@@ -147,8 +160,8 @@ class Balance(Displayed):
         for j in shown:
             ratios = self.variance_ratio_before[j], self.variance_ratio_after[j]
             first, second = ("-" if ratio is None else f"{ratio:.2f}" for ratio in ratios)
-            gaps = f"{self.smd_before[j]:+z.3f}", f"{self.smd_after[j]:+z.3f}"
-            columns.append((self.names[j], *gaps, first, second))
+            smd = f"{self.smd_before[j]:+z.3f}", f"{self.smd_after[j]:+z.3f}"
+            columns.append((self.names[j], *smd, first, second))
         groups = zip(self.groups[:_SHOWN], self.ess_before, self.ess_after, strict=False)
         rows = [(str(label), f"{was:,.1f}", f"{now:,.1f}") for label, was, now in groups if was]
         return [columns, [("Effective rows", "before", "after"), *rows]]

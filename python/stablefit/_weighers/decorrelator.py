@@ -1,13 +1,11 @@
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stablefit._data.table import Table
-from stablefit._utils.types import Array, Device, Groups, Seed
+from stablefit._utils.types import Device, Groups, Seed
 from stablefit._utils.validation import check_pair_weights, group_codes, group_labels
-from stablefit._weighers.column_stats import ColumnStats
+from stablefit._weighers.column_stats import between_groups
 from stablefit._weighers.dual import MappedWeigher
+from stablefit._weighers.fit import FitInput, Fitted
 
 
 class Decorrelator(MappedWeigher):
@@ -45,7 +43,7 @@ class Decorrelator(MappedWeigher):
     missing : {"error", "drop", "fill"}, default="error"
         "drop" leaves a row with a missing value out of the fit, and gives it a weight of 0. "fill"
         takes a number's training mean, and makes a missing label a level of its own. A model
-        predicts for every row, so there "drop" fills the gaps of new rows.
+        predicts for every row, so there "drop" fills the missing values of new rows.
 
     Attributes
     ----------
@@ -104,7 +102,7 @@ class Decorrelator(MappedWeigher):
         self.verbose = verbose
         self.missing = missing
 
-    def _plain_options(self) -> dict[str, Any]:
+    def _plain_options(self) -> dict[str, object]:
         options, columns = super()._plain_options(), self._schema.columns
         if self.groups is not None:
             options["groups"] = group_labels(self.groups, columns)
@@ -112,11 +110,11 @@ class Decorrelator(MappedWeigher):
             options["pair_weights"] = check_pair_weights(self.pair_weights, columns)
         return options
 
-    def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
-        columns, sources = table.schema.columns, table.schema.sources
+    def _solve(self, data: FitInput) -> Fitted:
+        columns, sources = data.schema.columns, data.schema.sources
         groups = sources if self.groups is None else group_codes(self.groups, columns)[sources]
-        pairs = (groups != groups[:, None]).astype(np.float64)
+        pairs = between_groups(groups)
         if self.pair_weights is not None:
             pairs *= check_pair_weights(self.pair_weights, columns)[np.ix_(sources, sources)]
             pairs /= pairs.max() or 1
-        return pairs
+        return self._decorrelate(self._measure(data.rows, data.schema), pairs, data.limits)

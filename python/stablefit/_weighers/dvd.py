@@ -1,26 +1,41 @@
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 from stablefit._backend import _native
-from stablefit._data.comm import ALONE
-from stablefit._data.disk import walk
+from stablefit._data.disk import row_blocks
+from stablefit._data.encoded_table import read_table
 from stablefit._data.features import FeatureMap, standardise
 from stablefit._data.rows import Rows
-from stablefit._data.table import Table, read_table
+from stablefit._data.schema import Schema
 from stablefit._data.vectors import MAX_ENVIRONMENTS, is_tables
-from stablefit._solvers.ess_search import Limits
+from stablefit._data.y_role import YRole
+from stablefit._io.inputs import training_data
 from stablefit._utils.messages import warn
-from stablefit._utils.types import Array, Device, Seed, TableLike, VectorLike
+from stablefit._utils.types import Array, Device, Estimator, Seed, TableLike, VectorLike
 from stablefit._utils.validation import check_number, members
-from stablefit._weighers.column_stats import ColumnStats
+from stablefit._utils.warning_classes import InputWarning
+from stablefit._weighers.column_stats import ColumnStats, between_groups
 from stablefit._weighers.dual import MappedWeigher
-from stablefit._weighers.treatment import distinct, doses
+from stablefit._weighers.fit import FitInput, Fitted
+from stablefit._weighers.treatment import distinct, encode_labels
+
+
+def _read_environments(estimator: Estimator, environments: VectorLike, n_rows: int) -> VectorLike:
+    if environments is None or is_tables(environments):
+        return environments
+    labels = np.asarray(environments)
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"environments must be a list of tables, or have shape ({n_rows},); got {labels.shape}."
+        )
+    return labels
 
 
 class DVD(MappedWeigher):
-    """Differentiated variable decorrelation: parts only columns whose correlations vary.
+    """Differentiated variable decorrelation: of those columns only whose correlations vary.
 
     Columns are clustered by how their correlations vary between environments, and decorrelated
     between clusters only. Correlations that hold everywhere then cost no sample size.
@@ -56,7 +71,7 @@ missing
     """
 
     _FITTED = (*MappedWeigher._FITTED, "clusters_", "instability_")
-    _y_holds = "environments"
+    _y_role = YRole(read=_read_environments)
 
     def __init__(
         self,
@@ -104,66 +119,60 @@ missing
         environments : array of shape (n_rows,), or list of tables
             Each row's environment, or for a Stream a column's name. Or else the rows of other
             environments, which need no target: X is then one more. Without environments DVD warns,
-            and parts every pair.
+            and decorrelates every pair.
 
         Returns
         -------
         self
         """
-        return self._fit(X, environments, sample_weight, ALONE)
+        return self._fit(training_data(X, environments, sample_weight))
 
-    def _check_options(self) -> Limits:
+    def _check_options(self) -> None:
         check_number(self.n_clusters, "n_clusters", 1, integer=True)
-        return super()._check_options()
 
-    def _read_y(self, y: VectorLike, n_rows: int) -> Any:
-        if y is None or is_tables(y):
-            return y
-        labels = np.asarray(y)
-        if labels.shape != (n_rows,):
-            raise ValueError(
-                f"environments must be a list of tables, or have shape ({n_rows},); "
-                f"got {labels.shape}."
-            )
-        return labels
-
-    def _pair_weights(self, table: Table, stats: ColumnStats) -> Array:
-        sources, count = table.schema.sources, len(table.schema.columns)
-        self.instability_, self.clusters_ = np.zeros((count, count)), np.arange(count)
-        if table.target is None:
-            warn("DVD was given no environments, so it parts every pair.")
+    def _solve(self, data: FitInput) -> Fitted:
+        stats, count = self._measure(data.rows, data.schema), len(data.schema.columns)
+        if data.y is None:
+            warn("DVD was given no environments, so it decorrelates every pair.", InputWarning)
+            instability, clusters = np.zeros((count, count)), np.arange(count)
         else:
-            names = table.schema.names
-            _, factors, correlations = zip(
-                *(standardise(m, names) for m in self._moments(table, stats)), strict=True
-            )
-            # A column that is constant in an environment has no correlation there.
-            unknown = [~np.outer(factor > 0, factor > 0) for factor in factors]
-            spread = np.ma.array(correlations, mask=unknown).std(axis=0).filled(0)
-            np.maximum.at(self.instability_, np.ix_(sources, sources), spread)
-            np.fill_diagonal(self.instability_, 0)
-            self.clusters_ = stats.rows.comm.share(_cluster(self.instability_, self.n_clusters))
-        clusters = self.clusters_[sources]
-        return (clusters != clusters[:, None]).astype(np.float64)
+            instability = _instability(self._moments_by_environment(data, stats), data.schema)
+            clusters = data.rows.agree_on(lambda: _cluster(instability, self.n_clusters))
+        fitted = self._decorrelate(
+            stats, between_groups(clusters[data.schema.sources]), data.limits
+        )
+        return replace(fitted, attributes={"clusters_": clusters, "instability_": instability})
 
-    def _moments(self, table: Table, stats: ColumnStats) -> list[Array]:
-        rows = table.rows
-        if isinstance(table.target, list | tuple):
-            others = [read_table(self, other, table.schema).rows for other in table.target]
-            return [part.moments(stats.rough) for part in (rows, *others)]
-        labels = distinct(table.target, rows, MAX_ENVIRONMENTS, "environments")
+    def _moments_by_environment(self, data: FitInput, stats: ColumnStats) -> list[Array]:
+        if isinstance(data.y, list | tuple):
+            others = [read_table(self, other, data.schema).rows for other in data.y]
+            return [rows.moments(stats.rough) for rows in (data.rows, *others)]
+        labels = distinct(data.y, data.rows, MAX_ENVIRONMENTS, "environments")
         if not 2 <= len(labels) <= MAX_ENVIRONMENTS:
             raise ValueError(
                 f"environments must have from 2 to {MAX_ENVIRONMENTS} labels with weight."
             )
-        codes = doses(table.target, rows, labels)
-        sums = rows.comm.total(_moments_by_code, rows, codes, len(labels), stats.rough)
+        codes = encode_labels(data.y, data.rows, labels)
+        sums = data.rows.reduce(_moments_by_code, codes, len(labels), stats.rough)
         return [total / total[0, 0] for total in sums]
 
 
+def _instability(moments: list[Array], schema: Schema) -> Array:
+    """For each pair of input columns, the deviation of their correlation between environments. For
+    a category it is the largest over its levels."""
+    _, factors, correlations = zip(*(standardise(m, schema.names) for m in moments), strict=True)
+    # A column that is constant in an environment has no correlation there.
+    unknown = [~np.outer(factor > 0, factor > 0) for factor in factors]
+    deviations = np.ma.array(correlations, mask=unknown).std(axis=0).filled(0)
+    instability = np.zeros((len(schema.columns), len(schema.columns)))
+    np.maximum.at(instability, np.ix_(schema.sources, schema.sources), deviations)
+    np.fill_diagonal(instability, 0)
+    return instability
+
+
 def _moments_by_code(rows: Rows, codes: Array, count: int, features: FeatureMap) -> Array:
-    sums = np.zeros((count, rows.X.shape[1] + 1, rows.X.shape[1] + 1))
-    for X, weights, own in walk(rows.X, rows.sample_weight, codes, step=rows.step):
+    sums = np.zeros((count, rows.width + 1, rows.width + 1))
+    for X, weights, own in row_blocks(rows.X, rows.sample_weight, codes, step=rows.step):
         for total, at in zip(sums, members(own.astype(np.intp)), strict=False):
             if len(at):
                 mass = None if weights is None else weights[at]

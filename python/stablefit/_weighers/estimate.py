@@ -1,13 +1,22 @@
-"""A treatment's estimated effect, for a person or a program."""
+"""Estimated effects and means, for a person or a program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypeVar
 
-from scipy.special import ndtri
+from stablefit._utils.display import Displayed, TextTable
 
-from stablefit._utils.display import Displayed, Table
+Interval = tuple[float, float]
 
 ESTIMANDS = {"ate": "on all the rows", "att": "on the treated", "atc": "on the controls"}
+
+
+class Figure(NamedTuple):
+    """One estimated number."""
+
+    value: float
+    std_error: float
+    interval: Interval
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,25 +36,26 @@ class Estimate(Displayed):
     reference : label or None
     """
 
-    effect: Any
-    std_error: Any
-    interval: Any
+    effect: float | dict[object, float]
+    std_error: float | dict[object, float]
+    interval: Interval | dict[object, Interval]
     confidence: float
     estimand: str
-    treated: Any
-    reference: Any
+    treated: object
+    reference: object
 
     @classmethod
     def of(
-        cls, effect: Any, errors: list[float], labels: list[Any], confidence: float, estimand: str
+        cls, figures: Sequence[Figure], labels: Sequence[object], confidence: float, estimand: str
     ) -> "Estimate":
-        reach = float(ndtri((1 + confidence) / 2))
-        if not isinstance(effect, dict):
-            interval = effect - reach * errors[0], effect + reach * errors[0]
-            return cls(effect, errors[0], interval, confidence, estimand, labels[1], labels[0])
-        error = dict(zip(effect, errors, strict=True))
-        intervals = {k: (v - reach * error[k], v + reach * error[k]) for k, v in effect.items()}
-        return cls(effect, error, intervals, confidence, estimand, labels[1:], labels[0])
+        """There is a figure for each of the `labels` after the first, which is the reference."""
+        reference, *treated = labels
+        if len(figures) == 1:
+            return cls(*figures[0], confidence, estimand, treated[0], reference)
+        effects, errors, intervals = (
+            dict(zip(treated, values, strict=True)) for values in zip(*figures, strict=True)
+        )
+        return cls(effects, errors, intervals, confidence, estimand, treated, reference)
 
     def _lines(self) -> list[str]:
         return [
@@ -53,18 +63,74 @@ class Estimate(Displayed):
             "every confounder."
         ]
 
-    def _tables(self) -> list[Table]:
-        parts = self.effect, self.std_error, self.interval
-        if isinstance(self.effect, dict):
-            figures = {label: tuple(part[label] for part in parts) for label in self.effect}
-        else:
-            figures = {self.treated: parts}
+    def _tables(self) -> list[TextTable]:
+        effects, errors, intervals = map(
+            self._by_class, (self.effect, self.std_error, self.interval)
+        )
         rows = [
             (
                 "For each unit" if label is None else f"{label!r} less {self.reference!r}",
-                *(f"{value:,.5g}" for value in (effect, error)),
-                "{:,.5g} to {:,.5g}".format(*interval),
+                *_cells(Figure(effects[label], errors[label], intervals[label])),
             )
-            for label, (effect, error, interval) in figures.items()
+            for label in effects
         ]
-        return [[("", "effect", "standard error", f"{100 * self.confidence:g}% interval"), *rows]]
+        return [[_header("effect", self.confidence), *rows]]
+
+    def _by_class(self, values: object) -> dict:
+        return values if isinstance(values, dict) else {self.treated: values}
+
+
+@dataclass(frozen=True, repr=False)
+class MeanEstimate(Displayed):
+    """A population's mean with its uncertainty. Print it, or read its attributes.
+
+    Attributes
+    ----------
+    mean, std_error : float
+    interval : (float, float)
+    confidence : float
+    """
+
+    mean: float
+    std_error: float
+    interval: Interval
+    confidence: float
+
+    def _lines(self) -> list[str]:
+        return ["Mean in the target population. The target's own figures are taken as exact."]
+
+    def _tables(self) -> list[TextTable]:
+        cells = _cells(Figure(self.mean, self.std_error, self.interval))
+        return [[_header("mean", self.confidence), ("", *cells)]]
+
+
+_E = TypeVar("_E", bound=Displayed)
+
+
+class Estimates(Displayed, dict[object, _E]):
+    """A dict from each outcome's name to its estimate, which prints as one table."""
+
+    def _lines(self) -> list[str]:
+        return next(iter(self.values()))._lines() if self else []
+
+    def _tables(self) -> list[TextTable]:
+        header, rows = [], []
+        for name, estimate in self.items():
+            first, *own = estimate._tables()[0]
+            header = [first]
+            rows += [(f"{name}: {label}" if label else str(name), *cells) for label, *cells in own]
+        return [[*header, *rows]] if rows else []
+
+
+def _header(figure: str, confidence: float) -> tuple[str, ...]:
+    return "", figure, "standard error", f"{100 * confidence:g}% interval"
+
+
+def _cells(figure: Figure) -> tuple[str, ...]:
+    low, high = figure.interval
+    return _number(figure.value), _number(figure.std_error), f"{_number(low)} to {_number(high)}"
+
+
+def _number(value: float) -> str:
+    """Five digits, or all the whole ones of a sum of money or the like."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.5g}"

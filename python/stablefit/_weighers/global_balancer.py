@@ -1,14 +1,16 @@
+from dataclasses import dataclass
+
 import numpy as np
 
-from stablefit._data.features import FeatureMap, halves_map, odds, standardise
-from stablefit._data.table import Table
+from stablefit._data.features import halves_map, odds, standardise
 from stablefit._solvers.dual import Terms
-from stablefit._utils.types import Array, Device, Seed
-from stablefit._weighers.column_stats import ColumnStats
-from stablefit._weighers.dual import PairWeigher
+from stablefit._weighers.column_stats import ColumnStats, between_groups
+from stablefit._weighers.dual import DualWeigher, PairProblem
+from stablefit._weighers.fit import FitInput, Fitted
 
 
-class GlobalBalancer(PairWeigher):
+@dataclass(kw_only=True, eq=False, repr=False)
+class GlobalBalancer(DualWeigher):
     """Row weights under which each column, taken as a treatment, is balanced in all the others.
 
     A column with more than two values is first split at its median. The loss sums, over the
@@ -36,39 +38,22 @@ class GlobalBalancer(PairWeigher):
     True
     """
 
-    def __init__(
-        self,
-        *,
-        min_ess: float = 0.5,
-        min_weight: float = 0.05,
-        max_weight: float | None = None,
-        max_iter: int = 2000,
-        tol: float = 1e-6,
-        random_state: Seed = None,
-        device: Device = "cpu",
-        verbose: bool | None = None,
-        missing: str = "error",
-    ) -> None:
-        self.min_ess = min_ess
-        self.min_weight = min_weight
-        self.max_weight = max_weight
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.device = device
-        self.verbose = verbose
-        self.missing = missing
+    tol: float = 1e-6
 
-    def _problem(self, table: Table, stats: ColumnStats) -> tuple[FeatureMap, Terms, Array]:
-        halves, sources = halves_map(stats.landmarks), table.schema.sources
-        share, factor, correlation = standardise(stats.rows.moments(halves), table.schema.names)
-        # The difference of means is C_jk / v_j, and the solver's term is C_jk / √(v_j v_k).
-        variance = np.where(factor > 0, share * (1 - share), 1)
-        ratios = (variance / variance[:, None] + variance[:, None] / variance) / 2
-        pairs = stats.target(ratios * (sources != sources[:, None]), correlation)
-        pairs *= (factor > 0) & (factor[:, None] > 0)
-        largest = pairs.max() or 1
-        terms = Terms(
-            pairs / largest, odds(share), correlation, np.array([variance, 1 / variance / largest])
-        )
-        return halves.standardised(share, factor), terms, correlation
+    def _solve(self, data: FitInput) -> Fitted:
+        stats = self._measure(data.rows, data.schema)
+        return self._fit_pairs(stats, balancing_problem(stats), data.limits)
+
+
+def balancing_problem(stats: ColumnStats) -> PairProblem:
+    halves, schema = halves_map(stats.landmarks), stats.schema
+    share, factor, correlation = standardise(stats.rows.moments(halves), schema.names)
+    # The difference of means is C_jk / v_j, and the solver's term is C_jk / √(v_j v_k).
+    variance = np.where(factor > 0, share * (1 - share), 1)
+    ratios = (variance / variance[:, None] + variance[:, None] / variance) / 2
+    pairs = stats.pairs(ratios * between_groups(schema.sources), correlation)
+    weights = pairs.weights * ((factor > 0) & (factor[:, None] > 0))
+    largest = weights.max() or 1
+    factors = np.array([variance, 1 / variance / largest])
+    terms = Terms(weights / largest, odds(share), correlation, factors)
+    return PairProblem(halves.standardised(share, factor), terms, pairs)

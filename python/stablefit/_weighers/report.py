@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from stablefit._utils.display import Displayed, Table
+from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_number
 from stablefit._weighers.balance import Balance
+from stablefit._weighers.drift_reference import DriftReference
 
 _SHOWN, _SHOWN_MEANS = 5, 20
 
@@ -37,7 +38,7 @@ class Report(Displayed):
     min_eigenvalue_before, min_eigenvalue_after : float
         Of those matrices, without constant columns and one level of each category.
     not_separable : list of (str, str)
-        Pairs so nearly identical that no weights can part them. The solver leaves them out.
+        Pairs so nearly identical that no weights can decorrelate them. The solver leaves them out.
     constant : list of str
     mean_before, mean_after : ndarray of shape (len(names),)
         The columns' means. For a level, its share of the rows.
@@ -62,7 +63,7 @@ class Report(Displayed):
     not_separable: list[tuple[str, str]]
     constant: list[str]
     _title: str = field(kw_only=True)
-    _targeted: Array = field(kw_only=True)  # bool, (p, p): the pairs that the user asked to part
+    _targeted: Array = field(kw_only=True)  # bool, (p, p): the pairs that were to be decorrelated
     _basis: Array = field(kw_only=True)  # the columns that enter the eigenvalues
     _fourier: tuple[float, float] | None = field(kw_only=True)  # with RFF: before and after
     mean_before: Array | None = None
@@ -70,6 +71,7 @@ class Report(Displayed):
     share_at_min: float | None = None
     share_at_max: float | None = None
     balance: Balance | None = None
+    _reference: DriftReference | None = field(default=None, kw_only=True)
 
     @cached_property
     def min_eigenvalue_before(self) -> float:
@@ -117,7 +119,7 @@ class Report(Displayed):
         varying = len(self.names) - len(self.constant)
         if self._targeted.sum() < varying * (varying - 1):
             lines.append(
-                "Pairs inside a group, a category or a cluster are left out of the correlations."
+                "Pairs that were not to be decorrelated, such as a category's levels, are left out."
             )
         before, after = self._sizes()
         if self._fourier is not None:
@@ -135,7 +137,7 @@ class Report(Displayed):
             np.abs(m[self._targeted]) for m in (self.correlation_before, self.correlation_after)
         ]
 
-    def _means(self) -> list[Table]:
+    def _means(self) -> list[TextTable]:
         if self.mean_before is None or self.mean_after is None:
             return []
         moves = (self.mean_after - self.mean_before) / np.where(self.deviations, self.deviations, 1)
@@ -151,7 +153,7 @@ class Report(Displayed):
         ]
         return [[(head, "before", "after", "in deviations"), *rows]]
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[TextTable]:
         if self.balance:
             return self.balance._tables() + self._means()
         if not self._targeted.any():
@@ -163,7 +165,7 @@ class Report(Displayed):
             ("smallest eigenvalue", self.min_eigenvalue_before, self.min_eigenvalue_after),
         ]
         pairs = [(f"{a} ~ {b}", before, after) for a, b, before, after in self.worst_pairs()]
-        tables: list[Table] = [
+        tables: list[TextTable] = [
             [(head, "before", "after"), *((name, f"{a:z.3f}", f"{b:z.3f}") for name, a, b in rows)]
             for head, rows in [("Overall", overall), ("Worst pairs", pairs)]
         ]

@@ -1,9 +1,7 @@
-from typing import Any
-
-from stablefit._data.table import Table
-from stablefit._utils.types import Array, Estimator, Groups, Seed
+from stablefit._utils.types import Estimator, Groups, Seed
 from stablefit._utils.validation import group_codes, group_labels
 from stablefit._weighers.column_stats import ColumnStats
+from stablefit._weighers.fit import FitInput, Fitted
 from stablefit._weighers.ratio import RatioWeigher
 
 
@@ -74,10 +72,11 @@ class SRDO(RatioWeigher):
         self.verbose = verbose
         self.missing = missing
 
-    def _plain_options(self) -> dict[str, Any]:
+    def _plain_options(self) -> dict[str, object]:
         groups = None if self.groups is None else group_labels(self.groups, self._schema.columns)
         return super()._plain_options() | {"groups": groups}
 
-    def _groups(self, table: Table, stats: ColumnStats) -> Array:
-        columns, sources = table.schema.columns, table.schema.sources
-        return sources if self.groups is None else group_codes(self.groups, columns)[sources]
+    def _solve(self, data: FitInput) -> Fitted:
+        columns, sources = data.schema.columns, data.schema.sources
+        groups = sources if self.groups is None else group_codes(self.groups, columns)[sources]
+        return self._make_independent(ColumnStats(data.rows, data.schema), groups, data.limits)

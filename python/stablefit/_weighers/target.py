@@ -1,33 +1,44 @@
-import warnings
-from dataclasses import replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import numpy as np
 
-from stablefit._data.comm import ALONE, Comm
-from stablefit._data.encoder import UnknownLevel
-from stablefit._data.estimator import all_or_nothing
-from stablefit._data.schema import Schema
-from stablefit._data.table import Table
-from stablefit._io.stream import as_stream
-from stablefit._solvers.ess_search import Limits
+from stablefit._data.encoded_table import EncodedTable
+from stablefit._data.rows import Rows
+from stablefit._io.inputs import training_data
+from stablefit._solvers.design_variance import uncertainty
+from stablefit._solvers.influence import CalibratedMean, Regression
+from stablefit._solvers.study import Study
 from stablefit._solvers.weight_function import Solution
-from stablefit._utils.types import Device, Seed, TableLike, VectorLike
+from stablefit._utils.types import Array, TableLike, VectorLike
 from stablefit._weighers.balance import Balance, Groups
+from stablefit._weighers.cells import Cells, cells_beside, schema_with_cells, with_cells
 from stablefit._weighers.column_stats import ColumnStats
-from stablefit._weighers.dual import DualWeigher
-from stablefit._weighers.report import Report
-from stablefit._weighers.target_means import asked_means, is_mapping, lacking
+from stablefit._weighers.drift_reference import DriftReference
+from stablefit._weighers.estimate import Estimates, MeanEstimate
+from stablefit._weighers.fit import FitInput, Fitted, Target, Weighed
+from stablefit._weighers.intervals import Request, check_design, figures
+from stablefit._weighers.mean_balancer import MeanBalancer
+from stablefit._weighers.reporting import AfterWeighting, make_report
+from stablefit._weighers.target_keys import is_mapping, matched_keys, split_off_cells
+from stablefit._weighers.target_means import asked_means
+from stablefit._weighers.target_table import measure_target
 
 
-class TargetBalancer(DualWeigher):
+@dataclass(kw_only=True, eq=False, repr=False)
+class TargetBalancer(MeanBalancer[MeanEstimate]):
     """The most even row weights under which a sample has a target's means and shares.
 
     Parameters
     ----------
+    objective : {"quadratic", "entropy"}, default="quadratic"
+        What "most even" means. "quadratic" gives the largest effective sample size, and may give
+        rows no weight. "entropy" gives weights that are exponential in the columns, and so all
+        positive. That is raking.
     min_ess, min_weight : float, default=0
         As for `Decorrelator`. At 0 the match is exact if it can be. Otherwise it is as near as the
-        limits allow, and a gap of over 0.01 deviations gives a warning.
+        limits allow, and a miss of over 0.01 deviations gives a warning.
     tol : float, default=1e-7
     max_weight, max_iter, random_state, device, verbose, missing
         As for `Decorrelator`.
@@ -49,30 +60,15 @@ class TargetBalancer(DualWeigher):
     array([ 0.5, -0.2])
     """
 
-    _cure = "Merge rare levels, match fewer columns, or loosen any limit on the weights."
+    min_ess: float = 0.0
+    min_weight: float = 0.0
+    tol: float = 1e-7
+    objective: str = "quadratic"
 
-    def __init__(
-        self,
-        *,
-        min_ess: float = 0.0,
-        min_weight: float = 0.0,
-        max_weight: float | None = None,
-        max_iter: int = 2000,
-        tol: float = 1e-7,
-        random_state: Seed = None,
-        device: Device = "cpu",
-        verbose: bool | None = None,
-        missing: str = "error",
-    ) -> None:
-        self.min_ess = min_ess
-        self.min_weight = min_weight
-        self.max_weight = max_weight
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-        self.device = device
-        self.verbose = verbose
-        self.missing = missing
+    _FITTED = (*MeanBalancer._FITTED, "_cells")
+    _PER_ROW = ("weights_", "_base")
+    _takes_target = True
+    _cells = cast(Sequence[Cells], ())  # with no annotation, which would make it an option
 
     def fit(
         self,
@@ -80,7 +76,8 @@ class TargetBalancer(DualWeigher):
         y: VectorLike = None,
         sample_weight: VectorLike = None,
         *,
-        target: Any = None,
+        target: TableLike = None,
+        target_weight: VectorLike = None,
     ) -> Self:
         """Learn a weight for each row of the sample.
 
@@ -90,88 +87,128 @@ class TargetBalancer(DualWeigher):
             As for `Decorrelator.fit`.
         target : table or mapping
             A table of any kind, with X's columns. Or a mapping from some columns' names or
-            positions to a mean, or for a category to a mapping from levels to shares. What it does
-            not name is left free.
+            positions to a mean, or for a category to a mapping from levels to shares or counts.
+            Beside counts, ``{"total": x}`` gives a column's total. A tuple of names, or "a*b", has
+            a mapping from joint cells. What the mapping does not name is left free, and no row is
+            dropped for a missing value there.
+        target_weight : array or str, optional
+            The weights or counts of a target table's rows, or the name of their column.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight, ALONE, target)
+        return self._fit(training_data(X, y, sample_weight), target, target_weight)
 
-    @all_or_nothing
-    def _fit(
-        self, X: TableLike, y: VectorLike, sample_weight: VectorLike, comm: Comm, target: Any = None
-    ) -> Self:
-        if target is None:
-            raise ValueError("TargetBalancer needs target=: a table, or columns' means and shares.")
-        self._target = target
-        super()._fit(X, y, sample_weight, comm)
-        del self._target
-        return self
+    def estimate(
+        self,
+        outcome: VectorLike,
+        *,
+        X: TableLike = None,
+        confidence: float = 0.95,
+        clusters: VectorLike = None,
+        strata: VectorLike = None,
+    ) -> MeanEstimate | Estimates[MeanEstimate]:
+        """The outcome's mean in the target population, with a standard error and an interval.
 
-    def _goal(self, stats: ColumnStats) -> Groups:
-        """The target, in the sample's standard units. Means that are left free are NaN."""
-        if is_mapping(self._target):
-            means = (asked_means(self._target, stats) - stats.means)[None] * stats.scaler.scale
-            return Groups(np.zeros(1), means, np.zeros_like(means))
-        schema, target = (
-            replace(stats.schema, means=stats.means),
-            as_stream(self._target) or self._target,
-        )
-        found = self._measured(target, schema, stats)
-        if self.missing != "fill" and getattr(target, "missing", None) != "fill":
-            return found
-        # Gaps were filled with the sample's means, which are 0 here. Filling them with 1 in their
-        # place shows each column's share of gaps, and so the means of the target's own values.
-        ones = stats.means + 1 / stats.scaler.scale
-        moved = [
-            c and replace(c, shares=ones[schema.sources == j])
-            for j, c in enumerate(schema.categories)
-        ]
-        other = self._measured(target, replace(schema, means=ones, categories=moved), stats)
-        present = 1 - (other.means - found.means)
-        if present.min() < 1e-6:
-            raise ValueError(
-                f"The target has only gaps in column {schema.names[present.argmin()]!r}."
-            )
-        means, squares = found.means / present, (found.variances + found.means**2) / present
-        return Groups(found.sizes, means, np.maximum(squares - means**2, 0) * (found.variances > 0))
+        The error allows for the matching and for the sampling design, and takes the target as
+        exact. It warns as `ConfounderBalancer.estimate` does.
 
-    def _measured(self, target: TableLike, schema: Schema, stats: ColumnStats) -> Groups:
-        with warnings.catch_warnings(action="error", category=UnknownLevel):
-            try:
-                table = self._read_new(target, None, schema)
-            except UnknownLevel as unknown:
-                raise lacking(unknown.column, unknown.level) from None
-            except ValueError as error:
-                cause = str(error).replace(
-                    f"The fitted {type(self).__name__} names", "the sample has"
+        Parameters
+        ----------
+        outcome, X, confidence, clusters, strata
+            As for `ConfounderBalancer.estimate`.
+
+        Returns
+        -------
+        MeanEstimate
+            It prints, and has ``mean``, ``std_error`` and ``interval``. For several outcomes, a
+            dict of these by name, which prints as a table.
+        """
+        return self._estimate(outcome, X, clusters, strata, confidence)
+
+    def _matched(self, target: TableLike) -> list[object] | None:
+        return matched_keys(target) if is_mapping(target) else None
+
+    def _solve(self, data: FitInput) -> Fitted:
+        target = data.target
+        cells: list[Cells] = []
+        assert target is not None
+        if is_mapping(target.population):
+            if target.weight is not None:
+                raise ValueError(
+                    "target_weight is for a table. A mapping takes counts as they are."
                 )
-                raise ValueError(f"In the target: {cause}") from None
-        if len(table.rows.X) == 0:
-            raise ValueError("The target has no rows, or none without a missing value.")
-        return Groups.of(table.rows, stats.scaler)
-
-    def _solve(self, table: Table, stats: ColumnStats, limits: Limits) -> tuple[Solution, Report]:
-        with stats.rows.comm.together():
-            goal = self._goal(stats)
-        goal = stats.rows.comm.share(goal)
+            cells, margins = split_off_cells(target.population, data.schema)
+            target = target._replace(population=margins)
+        stats = self._measure(with_cells(data.rows, cells), schema_with_cells(data.schema, cells))
+        goal = stats.rows.agree_on(lambda: self._goal(target, stats))
         moments = np.pad(stats.correlation * stats.varies, (1, 0))
-        solution = self._match(stats, stats.rows, stats.scaler, moments, goal.means[0], limits)
-        stats.target(np.zeros_like(stats.correlation))
-        report = stats.report(type(self).__name__, solution)
+        solution, is_overfitted = self._match_means(
+            stats, stats.rows, stats.scaler, moments, goal.means[0], data.limits
+        )
+        no_pairs = stats.pairs(np.zeros_like(stats.correlation))
+        after = AfterWeighting.of(stats, solution)
+        reference = DriftReference.under(solution.function, stats)
+        report = make_report(
+            type(self).__name__, stats, no_pairs, solution, after=after, reference=reference
+        )
+        report = replace(report, balance=_balance(stats, goal, solution, after))
+        fitted = Fitted(solution, report, is_overfitted, attributes={"_cells": cells})
+        return self._with_training_rows(fitted, data)
 
-        asked = ~np.isnan(goal.means[0])
-        before, after = (
-            Groups(
-                np.r_[goal.sizes, size],
-                *(np.vstack(p)[:, asked] for p in zip(goal[1:], own, strict=True)),
-            )
-            for size, *own in stats.before_and_after(solution)
+    def _goal(self, target: Target, stats: ColumnStats) -> Groups:
+        """The target, in the sample's standard units. Means that are left free are NaN."""
+        if not is_mapping(target.population):
+            return measure_target(self, target, stats)
+        means = (asked_means(target.population, stats) - stats.means)[None] * stats.scaler.scale
+        return Groups(np.zeros(1), means, np.zeros_like(means))
+
+    def _apply(self, table: EncodedTable) -> Weighed:
+        rows = with_cells(table.rows, self._cells)
+        return Weighed(rows, self._weights_of(rows), rows)
+
+    def _weights_again(self, rows: Rows, kept: Array | slice) -> Array:
+        return self._weights_of(with_cells(rows, self._cells))
+
+    def _balanced_features(self, X: Array) -> Array:
+        return super()._balanced_features(cells_beside(self._cells, X))
+
+    def _estimates(self, study: Study, request: Request) -> list[MeanEstimate]:
+        spread = uncertainty(study, [Regression.fit(study, CalibratedMean(), self._ridge)])
+        check_design(study, spread, {"the sample": spread.effective_units[0]}, request)
+        means = study.centre + study.scale * study.group_means(1)[0]
+        confidence = request.confidence
+        return [MeanEstimate(*each, confidence) for each in figures(means, spread, confidence)]
+
+    @property
+    def _imbalance_hint(self) -> str:
+        hint = "Merge rare levels, match fewer columns, or loosen any limit on the weights."
+        return self._out_of_reach("the target") + hint
+
+
+def _balance(
+    stats: ColumnStats, goal: Groups, solution: Solution, after: AfterWeighting
+) -> Balance:
+    """Of the sample against the target, in the columns that the target names."""
+    asked = ~np.isnan(goal.means[0])
+
+    def beside_goal(rows: Rows, means: Array, variances: Array) -> Groups:
+        return Groups(
+            np.r_[goal.sizes, rows.effective_count()],
+            np.vstack([goal.means, means])[:, asked],
+            np.vstack([goal.variances, variances])[:, asked],
         )
-        names = np.array(report.names)[asked].tolist()
-        balance = Balance.between(
-            names, ["target", "sample"], before, after, 0 if goal.sizes[0] else 1
-        )
-        return solution, replace(report, balance=replace(balance, tolerance=0.01))
+
+    to_standard, zeros = stats.scaler.scale / stats.rough.scale, np.zeros(len(asked))
+    varies = after.inverse_deviation > 0
+    deviations = np.divide(to_standard, after.inverse_deviation, out=zeros.copy(), where=varies)
+    means = (after.mean - stats.rough_mean) * to_standard
+    balance = Balance.between(
+        np.array(stats.schema.names)[asked].tolist(),
+        ["target", "sample"],
+        beside_goal(stats.rows, zeros, stats.varies * 1.0),
+        beside_goal(stats.rows.weighted(solution.weights), means, deviations**2),
+        focus=0 if goal.sizes[0] else 1,
+    )
+    return replace(balance, tolerance=0.01)

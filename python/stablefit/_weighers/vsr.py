@@ -1,19 +1,39 @@
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.columns import as_frame
+from stablefit._data.encoded_table import EncodedTable
 from stablefit._data.rows import Rows
 from stablefit._data.schema import Schema
-from stablefit._data.table import Table
 from stablefit._data.vectors import target_column
-from stablefit._solvers.ess_search import Limits
+from stablefit._data.y_role import YRole
+from stablefit._solvers.ratio import Encoder
 from stablefit._solvers.vae import fit_encoder
 from stablefit._utils.types import Array, Estimator, Seed, TableLike, VectorLike
 from stablefit._utils.validation import as_floats, check_finite, check_number
 from stablefit._weighers.column_stats import ColumnStats
+from stablefit._weighers.fit import FitInput, Fitted, Weighed
 from stablefit._weighers.ratio import RatioWeigher
+
+
+def _read_bundles(estimator: Estimator, y: VectorLike, n_rows: int) -> Array:
+    bundles = as_floats(target_column(estimator, y, n_rows) if y is None else y, "y")
+    bundles = bundles[:, None] if bundles.ndim == 1 else bundles
+    if bundles.ndim != 2 or len(bundles) != n_rows or bundles.shape[1] == 0:
+        raise ValueError(f"y must have shape ({n_rows}, n_treatments); got {bundles.shape}.")
+    check_finite(bundles, name="y")
+    for row, column in np.argwhere((bundles != 0) & (bundles != 1))[:1]:
+        raise ValueError(
+            f"y must be 0 or 1, but is {bundles[row, column]:g} in column {column}, row {row}."
+        )
+    return bundles
+
+
+def _names(y: VectorLike) -> list[object]:
+    frame = as_frame(y)
+    return [] if frame is None else [str(name) for name in frame.columns]
 
 
 class VSR(RatioWeigher):
@@ -49,7 +69,10 @@ class VSR(RatioWeigher):
     """
 
     _FITTED = (*RatioWeigher._FITTED, "_treatments")
-    _y_holds = "treatments"
+    _y_role = YRole(
+        is_needed_to_weigh=True, can_be_a_column=False, read=_read_bundles, labels=_names
+    )
+    _treatments: list[object]
 
     def __init__(
         self,
@@ -87,51 +110,31 @@ class VSR(RatioWeigher):
             )
         return super().weigh(X, y)
 
-    def _note_y(self, y: VectorLike) -> None:
-        self._treatments = _names(y)
-
-    def _check_options(self) -> Limits:
+    def _check_options(self) -> None:
         check_number(self.n_latent, "n_latent", 1, 256, integer=True)
-        return super()._check_options()
+        super()._check_options()
 
-    def _read_y(self, y: VectorLike, n_rows: int) -> Array:
-        bundles = as_floats(target_column(self, y, n_rows) if y is None else y, "y")
-        bundles = bundles[:, None] if bundles.ndim == 1 else bundles
-        if bundles.ndim != 2 or len(bundles) != n_rows or bundles.shape[1] == 0:
-            raise ValueError(f"y must have shape ({n_rows}, n_treatments); got {bundles.shape}.")
-        check_finite(bundles, name="y")
-        for row, column in np.argwhere((bundles != 0) & (bundles != 1))[:1]:
-            raise ValueError(
-                f"y must be 0 or 1, but is {bundles[row, column]:g} in column {column}, row {row}."
-            )
-        return bundles
+    def _solve(self, data: FitInput) -> Fitted:
+        count, covariates = data.y.shape[1], data.schema
+        names = list(map(str, data.y_labels)) or [f"treatment {j}" for j in range(count)]
+        schema = Schema([*names, *covariates.columns], [*[None] * count, *covariates.categories])
+        stats = ColumnStats(_beside(data.y, data.rows), schema)
 
-    def _y_name(self, y: VectorLike) -> Any:
-        raise ValueError("VSR takes an array or a frame, not files or batches.")
+        def encoder_of(
+            bundles: Array, shares: Array, rng: np.random.RandomState
+        ) -> tuple[Encoder, bool]:
+            return fit_encoder(bundles.astype(np.float64), shares, self.n_latent, data.limits, rng)
 
-    def _learn_rows(self, table: Table) -> tuple[Rows, Schema]:
-        names = self._treatments or [f"treatment {j}" for j in range(table.target.shape[1])]
-        columns, categories = table.schema.columns, table.schema.categories
-        return _beside(table), Schema([*names, *columns], [*[None] * len(names), *categories])
+        is_covariate = np.arange(len(schema.sources)) >= count
+        fitted = self._make_independent(stats, is_covariate, data.limits, count, encoder_of)
+        return replace(fitted, attributes={"_treatments": data.y_labels})
 
-    def _new_rows(self, table: Table) -> Rows:
-        expected = len(self._report.names) - table.rows.X.shape[1]
+    def _apply(self, table: EncodedTable) -> Weighed:
+        expected = len(self._report.names) - table.rows.width
         if table.target.shape[1] != expected:
             raise ValueError(f"y has {table.target.shape[1]} treatments, but fit saw {expected}.")
-        return _beside(table)
-
-    def _groups(self, table: Table, stats: ColumnStats) -> Array:
-        return np.arange(len(stats.schema.sources)) >= table.target.shape[1]
-
-    def _encoder(
-        self, bundles: Array, shares: Array, limits: Limits, rng: np.random.RandomState
-    ) -> tuple[Any, bool]:
-        return fit_encoder(bundles.astype(np.float64), shares, self.n_latent, limits, rng)
+        return super()._apply(replace(table, rows=_beside(table.target, table.rows)))
 
 
-def _names(y: VectorLike) -> list[str]:
-    return [str(name) for name in getattr(y, "columns", ())]
-
-
-def _beside(table: Table) -> Rows:
-    return replace(table.rows, X=np.hstack([table.target.astype(table.rows.X.dtype), table.rows.X]))
+def _beside(bundles: Array, rows: Rows) -> Rows:
+    return replace(rows, X=np.hstack([bundles.astype(rows.dtype), rows.X]))

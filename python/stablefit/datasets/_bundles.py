@@ -31,15 +31,10 @@ def make_bundle_treatments(
     check_number(confounding, "confounding", 0)
     rng = np.random.default_rng(random_state)
     X = rng.standard_normal((n_samples, 4))
-    tastes = (confounding * X[:, :2] + rng.standard_normal((n_samples, 2))) / np.hypot(
-        confounding, 1
-    )
-    treatments = (2 * np.tile(tastes, 6) + rng.logistic(size=(n_samples, 12)) > 0).astype(
-        np.float64
-    )
+    tastes = confounding * X[:, :2] + rng.standard_normal((n_samples, 2))
+    tastes /= np.hypot(confounding, 1)
+    utilities = 2 * np.tile(tastes, 6) + rng.logistic(size=(n_samples, 12))
+    treatments = (utilities > 0).astype(np.float64)
     baseline = X[:, 0] - X[:, 1] + X[:, 0] * X[:, 1] / 2
-    return (
-        X,
-        treatments,
-        treatments[:, :6].sum(axis=1) / 3 + baseline + 0.3 * rng.standard_normal(n_samples),
-    )
+    outcome = treatments[:, :6].sum(axis=1) / 3 + baseline + 0.3 * rng.standard_normal(n_samples)
+    return X, treatments, outcome

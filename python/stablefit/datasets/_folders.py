@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +14,13 @@ from stablefit._utils.extras import require
 from stablefit._utils.messages import warn
 from stablefit._utils.types import Array
 from stablefit._utils.validation import check_choice
+from stablefit._utils.warning_classes import InputWarning
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_VLCS_PARTS = {"crossval", "full", "test", "train"}
+_VLCS_SPLITS = {"crossval", "full", "test", "train"}
 # The domains of PACS, VLCS, Office-31, Office-Home and DomainNet, in lower-case letters alone.
 _DOMAINS = re.compile(
     "art(painting)?|cartoon|photo|sketch|caltech|labelme|pascal|voc|sun|amazon|dslr|webcam|clipart"
@@ -42,13 +46,20 @@ class ImageFolder:
     contexts: Array
     class_names: list[str]
     context_names: list[str]
-    transform: Callable[[Any], Any]
+    transform: "Callable[[Image], object]"
 
-    def subset(self, rows: ArrayLike, *, transform: Any = None) -> "ImageFolder":
+    def subset(
+        self, rows: ArrayLike, *, transform: "Callable[[Image], object] | None" = None
+    ) -> "ImageFolder":
         """The images at `rows`, such as one side of a split, with another transform if given."""
         at = np.asarray(rows, dtype=None if np.size(rows) else np.intp)
-        chosen = {name: getattr(self, name)[at] for name in ("paths", "labels", "contexts")}
-        return replace(self, transform=transform or self.transform, **chosen)
+        return replace(
+            self,
+            paths=self.paths[at],
+            labels=self.labels[at],
+            contexts=self.contexts[at],
+            transform=transform or self.transform,
+        )
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -74,7 +85,10 @@ class ImageFolder:
 
 
 def load_image_folder(
-    root: str | os.PathLike[str], *, layout: str = "nico", transform: Any = None
+    root: str | os.PathLike[str],
+    *,
+    layout: str = "nico",
+    transform: "Callable[[Image], object] | None" = None,
 ) -> ImageFolder:
     """List the images of NICO, PACS or VLCS, or of any folder laid out like one of them.
 
@@ -82,7 +96,7 @@ def load_image_folder(
     ----------
     root : path
         Folders above those of the layout, such as NICO's ``Animal`` or PACS's ``kfold``, are
-        walked through, and so is a level that has one name everywhere, such as ``images``.
+        passed over, and so is a level that has one name everywhere, such as ``images``.
         Hidden files and files that are not images are skipped.
     layout : {"nico", "pacs", "vlcs"}, default="nico"
         "nico" is ``class/context/image``, and "pacs" ``domain/class/image``. "vlcs" is the same as
@@ -105,7 +119,7 @@ def load_image_folder(
     found, depths = [], {}
     for path in _images(top):
         folders = path.relative_to(top).parts[:-1]
-        if layout == "vlcs" and len(folders) > 2 and folders[-2] in _VLCS_PARTS:
+        if layout == "vlcs" and len(folders) > 2 and folders[-2] in _VLCS_SPLITS:
             if folders[-2] == "full" and (path.parents[2] / "train").is_dir():
                 continue
             folders = (*folders[:-2], folders[-1])
@@ -131,26 +145,29 @@ def load_image_folder(
 
 
 def _check_layout(layout: str, levels: list[Array], classes: Array) -> None:
+    """Warn if classes and contexts seem swapped, or if different folders would be merged."""
     names = sorted(set(classes))
     known = [name for name in names if _DOMAINS.fullmatch(re.sub("[^a-z]", "", name.lower()))]
     if len(known) > max(1, len(names) / 2):
         other = "pacs" if layout == "nico" else "nico"
         warn(
             f"With layout={layout!r} the classes are {known}, which look like domains. Pass "
-            f"layout={other!r} if classes and contexts are swapped."
+            f"layout={other!r} if classes and contexts are swapped.",
+            InputWarning,
         )
     homes: dict[tuple[str, ...], tuple[str, ...]] = {}
     for folders in sorted(set(zip(*levels, strict=True))):
         if (first := homes.setdefault(folders[-2:], folders)) != folders:
             warn(
                 f"{'/'.join(first)} and {'/'.join(folders)} count as one class in one context, "
-                "because only the last two folders name those."
+                "because only the last two folders name those.",
+                InputWarning,
             )
             break
 
 
 def _images(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Follows links, except those that lead back up."""
+    """The images under a folder. It follows links, except those that lead back to one `above`."""
     if folder.resolve() in above:
         return []
     images = []
@@ -164,5 +181,5 @@ def _images(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
     return images
 
 
-def _to_array(image: Any) -> Array:
+def _to_array(image: "Image") -> Array:
     return np.asarray(image.resize((224, 224)), dtype=np.float32).transpose(2, 0, 1) / 255

@@ -39,11 +39,11 @@ def make_mixed_selection_bias(
     rng = np.random.default_rng(random_state)
 
     def draw(sizes: Sequence[int], rates: Sequence[float]) -> Sample:
-        parts = [
+        samples = [
             select_rows(size, n_features, r, "independent", _COEF, rng)
             for size, r in zip(sizes, rates, strict=True)
         ]
-        X, y = map(np.concatenate, zip(*parts, strict=True))
+        X, y = map(np.concatenate, zip(*samples, strict=True))
         return X, y, np.repeat(rates, sizes)
 
     train = draw([n_samples - n_samples // 20, n_samples // 20], [1.5, -1.1])

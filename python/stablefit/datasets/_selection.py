@@ -55,6 +55,7 @@ def select_rows(
     coef: Sequence[float],
     random_state: RandomSource,
 ) -> tuple[Array, Array]:
+    """`make_selection_bias` with any coefficients, by rejection sampling."""
     check_number(n_samples, "n_samples", 1, integer=True)
     check_number(n_features, "n_features", 6, integer=True)
     check_choice(structure, "structure", _STRUCTURES)
@@ -63,12 +64,12 @@ def select_rows(
         raise ValueError(f"r must be at least 1 or at most -1; got {r}.")
     rng = np.random.default_rng(random_state)
     n_biased, batch = max(1, n_features // 10), max(1, 200_000 // n_features)
-    parts, kept, drawn = [], 0, 0
+    samples, kept, drawn = [], 0, 0
     while kept < n_samples:
         X, signal = _population(rng, batch, n_features, structure, coef)
         distance = np.abs(signal[:, None] - np.sign(r) * X[:, -n_biased:]).sum(axis=1)
         keep = rng.random(batch) < abs(r) ** (-5 * distance)
-        parts.append(np.column_stack([X[keep], signal[keep]]))
+        samples.append(np.column_stack([X[keep], signal[keep]]))
         kept, drawn = kept + int(keep.sum()), drawn + batch
         too_rare = kept + 5 < drawn / 100
         if too_rare and n_samples * drawn * n_features / (kept + 5) > _MAX_VALUES_DRAWN:
@@ -76,7 +77,7 @@ def select_rows(
                 f"With r={r} and n_features={n_features}, selection kept {kept} of {drawn:,} rows, "
                 "so this sample would take too long to draw. Lower abs(r), n_features or n_samples."
             )
-    table = np.concatenate(parts)[:n_samples]
+    table = np.concatenate(samples)[:n_samples]
     return table[:, :-1].copy(), table[:, -1] + 0.3 * rng.standard_normal(n_samples)
 
 
@@ -102,11 +103,11 @@ def make_selection_bias_environments(
         raise ValueError(f"rates must be a sequence of one or more numbers; got {rates!r}.")
     # Child streams, so that a training set made from the same seed shares no rows with these.
     streams = np.random.default_rng(random_state).integers(2**63, size=len(rates))
-    parts = [
+    samples = [
         make_selection_bias(n_samples, n_features, r=r, structure=structure, random_state=seed)
         for r, seed in zip(rates, streams, strict=True)
     ]
-    X, y = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    X, y = (np.concatenate(arrays) for arrays in zip(*samples, strict=True))
     return X, y, np.repeat(np.asarray(rates, dtype=np.float64), n_samples)
 
 

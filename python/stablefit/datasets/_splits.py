@@ -1,8 +1,8 @@
 """The NICO and StableNet splits. Each returns disjoint, sorted (train, test) rows."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from stablefit._utils.types import Array, RandomSource
 from stablefit._utils.validation import check_number, label_codes
 
 Split = tuple[Array, Array]
-Cells = dict[Any, Array]  # one class's rows in each of its contexts, shuffled
+Cells = dict[Hashable, Array]  # one class's rows in each of its contexts, shuffled
 
 
 def split_proportional(
@@ -31,7 +31,7 @@ def split_proportional(
     """
     rng = np.random.default_rng(random_state)
     train, test = [], []
-    for label, cells in _cells(labels, contexts, rng).items():
+    for label, cells in _cells_by_class(labels, contexts, rng).items():
         dominant = list(cells)[rng.integers(len(cells))]
         kept, held = _hold_out(cells, test_size)
         train += _at_ratio(kept, dominant, ratio, "ratio", label)
@@ -54,7 +54,7 @@ def split_compositional(
     check_number(n_contexts, "n_contexts", 1, integer=True)
     rng = np.random.default_rng(random_state)
     train, test = [], []
-    for label, cells in _cells(labels, contexts, rng).items():
+    for label, cells in _cells_by_class(labels, contexts, rng).items():
         if len(cells) < n_contexts:
             raise ValueError(f"n_contexts is {n_contexts}, but class {label!r} has {len(cells)}.")
         kept, held = (list(side.values()) for side in _hold_out(cells, test_size))
@@ -79,7 +79,7 @@ def split_combined(
     check_number(n_contexts, "n_contexts", 1, integer=True)
     rng = np.random.default_rng(random_state)
     train, test = [], []
-    for label, cells in _cells(labels, contexts, rng).items():
+    for label, cells in _cells_by_class(labels, contexts, rng).items():
         if len(cells) <= n_contexts:
             raise ValueError(
                 f"n_contexts is {n_contexts}, but class {label!r} has {len(cells)}, and the test "
@@ -96,8 +96,8 @@ def split_adversarial(
     labels: ArrayLike,
     contexts: ArrayLike,
     *,
-    positive: Any,
-    context: Any,
+    positive: Hashable | Iterable[Hashable],
+    context: Hashable | Iterable[Hashable],
     test_size: float = 0.3,
     random_state: RandomSource = None,
 ) -> Split:
@@ -106,9 +106,11 @@ def split_adversarial(
     In training it appears only outside the class `positive`, and in the test only inside it. Other
     contexts give `test_size` of their rows to the test. Either option may be a list.
     """
-    classes = _cells(labels, contexts, np.random.default_rng(random_state))
-    positives, turned = _several(positive), _several(context)
-    holders = {one: [label for label, cells in classes.items() if one in cells] for one in turned}
+    classes = _cells_by_class(labels, contexts, np.random.default_rng(random_state))
+    positives, switching = _several(positive), _several(context)
+    holders = {
+        one: [label for label, cells in classes.items() if one in cells] for one in switching
+    }
     for one, found in (holders or {None: []}).items():
         if not set(found) & set(positives) or not set(found) - set(positives):
             raise ValueError(
@@ -132,8 +134,8 @@ def split_unbalanced(
     labels: ArrayLike,
     contexts: ArrayLike,
     *,
-    target: Any,
-    dominant: Any = None,
+    target: Hashable,
+    dominant: Hashable = None,
     ratio: float = 5,
     random_state: RandomSource = None,
 ) -> Split:
@@ -154,7 +156,7 @@ def split_unbalanced(
     if dominant not in sources:
         raise ValueError(f"dominant must be one of the sources, {sources}; got {dominant!r}.")
     train, test = [], []
-    for label, cells in _cells(labels, contexts, rng).items():
+    for label, cells in _cells_by_class(labels, contexts, rng).items():
         test += [cells.pop(target)] if target in cells else []
         train += _at_ratio(cells, dominant, ratio, "ratio", label)
     return _finish(train, test)
@@ -169,7 +171,7 @@ def split_flexible(
     """
     rng = np.random.default_rng(random_state)
     train, test = [], []
-    for label, cells in _cells(labels, contexts, rng).items():
+    for label, cells in _cells_by_class(labels, contexts, rng).items():
         if len(cells) < 2:
             raise ValueError(f"Class {label!r} has one context, and needs a source and a target.")
         target, dominant = [list(cells)[i] for i in rng.permutation(len(cells))[:2]]
@@ -178,29 +180,40 @@ def split_flexible(
     return _finish(train, test)
 
 
-def _several(value: Any) -> list[Any]:
-    value = value.tolist() if hasattr(value, "tolist") else value
+@runtime_checkable
+class _HasToList(Protocol):
+    """An array, a Series or a tensor, or a scalar of one."""
+
+    def tolist(self) -> object: ...
+
+
+def _several(value: object) -> list[Hashable]:
+    """One label or a collection of them, as a list of plain Python values."""
+    value = value.tolist() if isinstance(value, _HasToList) else value
     return list(value) if isinstance(value, list | tuple | set | range) else [value]
 
 
-def _cells(labels: ArrayLike, contexts: ArrayLike, rng: np.random.Generator) -> dict[Any, Cells]:
-    (classes, in_class), (places, in_place) = (
-        label_codes(labels, "labels"),
-        label_codes(contexts, "contexts"),
-    )
-    if len(in_class) != len(in_place):
-        raise ValueError(f"labels has {len(in_class)} rows, but contexts has {len(in_place)}.")
-    order = np.lexsort((rng.random(len(in_class)), in_place, in_class))
-    starts = np.flatnonzero(np.diff(in_class[order] * len(places) + in_place[order])) + 1
-    result: dict[Any, Cells] = {}
-    for rows in np.split(order, starts):
-        result.setdefault(classes.item(in_class[rows[0]]), {})[places.item(in_place[rows[0]])] = (
-            rows
+def _cells_by_class(
+    labels: ArrayLike, contexts: ArrayLike, rng: np.random.Generator
+) -> dict[Hashable, Cells]:
+    """For each class and each of its contexts, the rows in random order."""
+    classes, class_codes = label_codes(labels, "labels")
+    names, context_codes = label_codes(contexts, "contexts")
+    if len(class_codes) != len(context_codes):
+        raise ValueError(
+            f"labels has {len(class_codes)} rows, but contexts has {len(context_codes)}."
         )
+    order = np.lexsort((rng.random(len(class_codes)), context_codes, class_codes))
+    starts = np.flatnonzero(np.diff(class_codes[order] * len(names) + context_codes[order])) + 1
+    result: dict[Hashable, Cells] = {}
+    for rows in np.split(order, starts):
+        label, context = classes.item(class_codes[rows[0]]), names.item(context_codes[rows[0]])
+        result.setdefault(label, {})[context] = rows
     return result
 
 
 def _hold_out(cells: Cells, test_size: float) -> tuple[Cells, Cells]:
+    """Split every cell into training and test rows."""
     check_number(test_size, "test_size", 0, 1)
     counts = {context: round(test_size * len(rows)) for context, rows in cells.items()}
     return (
@@ -209,21 +222,27 @@ def _hold_out(cells: Cells, test_size: float) -> tuple[Cells, Cells]:
     )
 
 
-def _at_ratio(cells: Cells, dominant: Any, ratio: float, name: str, label: Any) -> list[Array]:
+def _at_ratio(
+    cells: Cells, dominant: Hashable, ratio: float, name: str, label: Hashable
+) -> list[Array]:
+    """The most rows that give the `dominant` context `ratio` times as many as each other one.
+
+    `name` and `label`, the option and the class, are for messages.
+    """
     check_number(ratio, name, 0.01, 10_000)
     major, minor = Fraction(float(ratio)).limit_denominator(100).as_integer_ratio()
     if list(cells) == [dominant]:
         return [cells[dominant]]
-    parts = dict.fromkeys(cells, minor) | {dominant: major}
-    sizes = {context: len(cells.get(context, ())) for context in parts}
-    scarce = min(parts, key=lambda context: sizes[context] // parts[context])
-    unit = sizes[scarce] // parts[scarce]
+    proportions = dict.fromkeys(cells, minor) | {dominant: major}
+    sizes = {context: len(cells.get(context, ())) for context in proportions}
+    scarce = min(proportions, key=lambda context: sizes[context] // proportions[context])
+    unit = sizes[scarce] // proportions[scarce]
     if unit == 0:
         raise ValueError(
             f"Class {label!r} has {sizes[scarce]} rows to draw on in context {scarce!r}, and "
-            f"{name}={ratio} needs {parts[scarce]}."
+            f"{name}={ratio} needs {proportions[scarce]}."
         )
-    return [rows[: unit * parts[context]] for context, rows in cells.items()]
+    return [rows[: unit * proportions[context]] for context, rows in cells.items()]
 
 
 def _finish(train: Iterable[Array], test: Iterable[Array]) -> Split:

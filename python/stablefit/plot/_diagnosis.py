@@ -1,6 +1,9 @@
-from typing import Any
+"""The figure of what `diagnose` found."""
+
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from stablefit._estimators.diagnosis import Diagnosis
 from stablefit._utils.validation import check_number
@@ -9,7 +12,12 @@ from stablefit.plot._style import AFTER, BEFORE, label, panel
 _UNSTABLE = "#c8401e"
 
 
-def diagnosis(result: Any, *, count: int = 20) -> Any:
+@runtime_checkable
+class _Diagnosed(Protocol):
+    diagnosis_: Diagnosis
+
+
+def diagnosis(result: object, *, count: int = 20) -> Figure:
     """Each column's effect, with the unstable ones marked, and a dot for each given environment.
 
     Parameters
@@ -19,7 +27,8 @@ def diagnosis(result: Any, *, count: int = 20) -> Any:
         The most columns to show: the unstable ones, and then the strongest.
     """
     check_number(count, "count", 1, integer=True)
-    if not isinstance(found := getattr(result, "diagnosis_", result), Diagnosis):
+    found = result.diagnosis_ if isinstance(result, _Diagnosed) else result
+    if not isinstance(found, Diagnosis):
         raise ValueError("result must come from diagnose, or be a fitted StableRegressor.")
     shown = sorted(found.columns.items(), key=lambda c: (not c[1].kind, -abs(c[1].effect)))[:count]
     figure, axes = panel(7, 1.4 + 0.28 * len(shown))

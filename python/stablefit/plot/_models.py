@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from itertools import cycle
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from stablefit._estimators.path import ESSPath, last_step
+from stablefit._estimators.foreign import last_step
+from stablefit._estimators.path import ESSPath
 from stablefit.metrics import EnvironmentErrors
 from stablefit.plot._style import BEFORE, label, panel
 
 _MOST_NAMED = 10
 
 
-def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Any:
+def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Figure:
     """Each model's error in each environment.
 
     Parameters
@@ -40,7 +41,7 @@ def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Any:
     return figure
 
 
-def coefficient_path(path: ESSPath, *, output: int = 0) -> Any:
+def coefficient_path(path: ESSPath, *, output: int = 0) -> Figure:
     """A linear model's coefficients as the floor on the ESS falls. Unstable ones head for 0.
 
     They are multiplied by their columns' standard deviations. The ten that move most are named.

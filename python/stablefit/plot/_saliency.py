@@ -1,8 +1,12 @@
+"""The figure that compares models' saliency maps."""
+
 from collections.abc import Mapping
-from typing import Any
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from stablefit._utils.types import Array
 from stablefit._utils.validation import as_floats
@@ -10,7 +14,16 @@ from stablefit._utils.validation import as_floats
 _MAX_IMAGES = 32
 
 
-def saliency_maps(images: Any, maps: Mapping[str, Any]) -> Any:
+@runtime_checkable
+class _Tensor(Protocol):
+    """A torch tensor. Importing torch to recognise one would be slow, and it is optional."""
+
+    def detach(self) -> Self: ...
+    def cpu(self) -> Self: ...
+    def float(self) -> ArrayLike: ...
+
+
+def saliency_maps(images: ArrayLike, maps: Mapping[str, ArrayLike]) -> Figure:
     """Images in a row, above a row of saliency maps for each model.
 
     Parameters
@@ -58,8 +71,10 @@ def saliency_maps(images: Any, maps: Mapping[str, Any]) -> Any:
     return figure
 
 
-def _values(values: Any, name: str) -> Array:
-    array = as_floats(values.detach().cpu().float() if hasattr(values, "detach") else values, name)
+def _values(values: ArrayLike, name: str) -> Array:
+    if isinstance(values, _Tensor):
+        values = values.detach().cpu().float()
+    array = as_floats(values, name)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return array

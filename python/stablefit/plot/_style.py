@@ -1,6 +1,8 @@
-from typing import Any
+"""Colours, labels and axes that the figures share."""
 
 from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from stablefit._utils.display import printable
 
@@ -15,7 +17,8 @@ def label(text: object) -> str:
     return short.replace("$", r"\$")
 
 
-def panel(width: float, height: float) -> tuple[Any, Any]:
+def panel(width: float, height: float) -> tuple[Figure, Axes]:
+    """A figure with one set of axes. Its size is in inches."""
     figure, axes = pyplot.subplots(figsize=(width, height), layout="constrained")
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes

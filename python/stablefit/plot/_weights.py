@@ -1,26 +1,44 @@
 """Figures of what a weigher did."""
 
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from matplotlib import pyplot
+from matplotlib.figure import Figure
 
-from stablefit._estimators.path import last_step
+from stablefit._estimators.foreign import last_step
+from stablefit._utils.types import Array
 from stablefit._utils.validation import check_number, check_weights
+from stablefit._weighers.drift import Drift
 from stablefit._weighers.report import Report
 from stablefit.plot._style import AFTER, BEFORE, label, panel
 
 _MOST_NAMES = 40
 
 
-def correlations(weigher: Any) -> Any:
+@runtime_checkable
+class _HasReport(Protocol):
+    def report(self) -> object: ...
+
+
+@runtime_checkable
+class _HasWeights(Protocol):
+    weights_: Array
+
+
+@runtime_checkable
+class _HasESS(Protocol):
+    ess_: float
+
+
+def correlations(weigher: object) -> Figure:
     """The correlation matrix before and after weighting, side by side.
 
-    Pairs that the weigher was not asked to part are grey.
+    Pairs that the weigher was not asked to decorrelate are grey.
 
     Parameters
     ----------
-    weigher : fitted weigher or reweighted model, or its report
+    weigher : fitted weigher or reweighted model, its report, or the result of its ``drift``
     """
     report = _report(weigher)
     count = len(report.names)
@@ -46,14 +64,14 @@ def correlations(weigher: Any) -> Any:
     return figure
 
 
-def love(weigher: Any, *, count: int = 20) -> Any:
+def love(weigher: object, *, count: int = 20) -> Figure:
     """A love plot: each pair's absolute correlation before and after weighting.
 
     For a balancer it shows each covariate's absolute standardised difference.
 
     Parameters
     ----------
-    weigher : fitted weigher or reweighted model, or its report
+    weigher : fitted weigher or reweighted model, its report, or the result of its ``drift``
     count : int, default=20
         How many pairs to show. Those with the largest correlation, before or after, come first.
     """
@@ -84,21 +102,23 @@ def love(weigher: Any, *, count: int = 20) -> Any:
     return figure
 
 
-def weights(weigher: Any) -> Any:
+def weights(weigher: object) -> Figure:
     """A histogram of the weights, with their effective sample size.
 
     Parameters
     ----------
-    weigher : fitted weigher or reweighted model, or an array of weights
+    weigher : fitted weigher or reweighted model, the result of its ``drift``, or weights
     """
-    weigher = last_step(weigher)
-    given = getattr(weigher, "weights_", weigher)
+    model = weigher.weights if isinstance(weigher, Drift) else last_step(weigher)
+    given = model.weights_ if isinstance(model, _HasWeights) else model
     if np.ndim(given) != 1 or len(given) == 0:
         raise ValueError("weigher must have weights_, or be a vector of weights.")
     values, largest = check_weights(given, len(given), "weights")
-    ess = getattr(weigher, "ess_", None) or np.mean(values / largest) ** 2 / np.mean(
-        (values / largest) ** 2
-    )
+    if isinstance(model, _HasESS) and model.ess_:
+        ess = model.ess_
+    else:
+        relative = values / largest
+        ess = np.mean(relative) ** 2 / np.mean(relative**2)
     counts, edges = np.histogram(values, 50, (0, 1.02 * largest))
     figure, axes = panel(7, 3)
     axes.stairs(100 * counts / len(values), edges, fill=True, color=AFTER)
@@ -107,9 +127,13 @@ def weights(weigher: Any) -> Any:
     return figure
 
 
-def _report(weigher: Any) -> Report:
+def _report(weigher: object) -> Report:
+    if isinstance(weigher, Drift):
+        if weigher._report is None:
+            raise ValueError("No row had a weight, so there is nothing to draw.")
+        return weigher._report
     weigher = last_step(weigher)
-    report = weigher.report() if hasattr(weigher, "report") else weigher
+    report = weigher.report() if isinstance(weigher, _HasReport) else weigher
     if not isinstance(report, Report):
         raise ValueError(f"Expected a fitted weigher or its report; got {type(weigher).__name__}.")
     return report

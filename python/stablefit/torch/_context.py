@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,7 @@ from stablefit.torch._modes import evaluating
 Layers = Sequence[str] | None
 
 
-def style_statistics(backbone: nn.Module, inputs: Any, *, layers: Layers = None) -> Tensor:
+def style_statistics(backbone: nn.Module, inputs: object, *, layers: Layers = None) -> Tensor:
     """Each input's style: the mean and standard deviation over space of early channels.
 
     The backbone is run once, in eval mode and without gradients, and is left as it was.
@@ -36,37 +35,52 @@ def style_statistics(backbone: nn.Module, inputs: Any, *, layers: Layers = None)
     Huang and Belongie. Arbitrary Style Transfer in Real-time with Adaptive Instance Normalization.
     ICCV, 2017.
     """
-    with evaluating(backbone), torch.no_grad(), watching(backbone, inputs, layers) as maps:
+    with evaluating(backbone), torch.no_grad(), capturing_maps(backbone, inputs, layers) as maps:
         backbone(inputs)
-    return style(maps, layers)
+    return channel_moments(maps, layers)
 
 
-def style(maps: list[Tensor], layers: Layers) -> Tensor:
-    early = maps if layers else maps[:-1] or maps  # the last describes the object
-    parts = []
-    for values in map(_flat, early):
+def channel_moments(maps: list[Tensor], layers: Layers) -> Tensor:
+    """Each channel's mean and standard deviation over space.
+
+    Unless the layers were named, the last of several maps is left out: it describes the object.
+    """
+    if not layers and len(maps) > 1:
+        maps = maps[:-1]
+    moments = []
+    for values in map(_flatten_space, maps):
         means = values.mean(dim=2, keepdim=True)
-        parts += [means[..., 0], (values - means).square().mean(dim=2).sqrt()]
-    return torch.cat(parts, dim=1)
+        moments += [means[..., 0], (values - means).square().mean(dim=2).sqrt()]
+    return torch.cat(moments, dim=1)
 
 
-def first_means(maps: list[Tensor], layers: Layers) -> Tensor:
-    """Only the first block by default, since what is balanced must not describe the object."""
-    return torch.cat([_flat(values).mean(dim=2) for values in maps[: None if layers else 1]], dim=1)
+def channel_means(maps: list[Tensor], layers: Layers) -> Tensor:
+    """Each channel's mean over space.
+
+    Unless the layers were named, only the first map counts, because what is balanced against the
+    target must not describe the object.
+    """
+    if not layers:
+        maps = maps[:1]
+    return torch.cat([_flatten_space(values).mean(dim=2) for values in maps], dim=1)
 
 
 @contextmanager
-def watching(backbone: nn.Module, inputs: Any, layers: Layers) -> Iterator[list[Tensor]]:
-    """A list that holds, on leaving, the named layers' outputs or the last at each smaller size."""
+def capturing_maps(backbone: nn.Module, inputs: object, layers: Layers) -> Iterator[list[Tensor]]:
+    """Around a forward pass: yields a list, which is filled with feature maps when the block ends.
+
+    They are the outputs of the named layers, or by default the last output at each spatial size.
+    A map of the input's own size counts only if there is no other.
+    """
     modules = dict(backbone.named_modules())
     if layers is not None and (isinstance(layers, str) or not layers or set(layers) - set(modules)):
         raise ValueError(
             "layers and context_layers must list names from backbone.named_modules(); "
             f"got {layers!r}."
         )
-    found: dict[Any, Tensor] = {}
+    found: dict[nn.Module | torch.Size, Tensor] = {}  # by named layer, or else by spatial size
 
-    def record(module: nn.Module, _: Any, output: Any) -> None:
+    def record(module: nn.Module, _: object, output: object) -> None:
         if isinstance(output, Tensor) and layers:
             found[module] = output.clone()  # the next layer may work in place
         elif isinstance(output, Tensor) and output.ndim >= 4 and max(output.shape[2:]) > 1:
@@ -87,5 +101,6 @@ def watching(backbone: nn.Module, inputs: Any, layers: Layers) -> Iterator[list[
     maps += found.values()
 
 
-def _flat(values: Tensor) -> Tensor:
+def _flatten_space(values: Tensor) -> Tensor:
+    """To shape (batch, channels, positions)."""
     return values.float().reshape(*values.shape[:2], -1)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from stablefit._backend import _native
+from stablefit._data.encoded_table import learn_table, read_matrix
 from stablefit._data.estimator import TableEstimator, all_or_nothing
 from stablefit._data.features import halves_map
 from stablefit._data.rows import Rows
-from stablefit._data.table import learn_table, read_matrix
 from stablefit._data.vectors import read_classes, target_column
 from stablefit._solvers.weight_function import Solution, WeightFunction, within_limits
 from stablefit._utils.progress import progress_bar
@@ -20,19 +20,20 @@ from stablefit._utils.types import Array, Seed, TableLike, VectorLike
 from stablefit._utils.validation import check_number, check_weight_limits
 from stablefit._weighers.column_stats import ColumnStats
 from stablefit._weighers.report import Report
+from stablefit._weighers.reporting import make_report
 from stablefit.torch._modes import seeded
 
-_TREATED = 8  # columns that one step balances
-_WEIGHT_RATE = 0.05
-_MOST_DEVIATIONS = 10
+_COLUMNS_PER_STEP = 8  # each step balances this many, drawn at random
+_WEIGHT_STEP = 0.05  # the root mean square of a step in the row weights
+_MAX_Z_SCORE = 10  # standardised inputs are clipped to this
 
 
 class DGBR(ClassifierMixin, TableEstimator):
     """Deep global balancing regression: an auto-encoder, row weights and a classifier on the code.
 
-    The weights balance each column, split at its median, in the code of the other columns. The
-    network learns to reconstruct and to classify under those weights. Each step trains both, on all
-    rows at once and on the CPU.
+    Each column in turn is split at its median, and the weights make the two halves alike in the
+    encoding of the other columns. The network learns to reconstruct and to classify under those
+    weights. Each step trains both, on all rows at once and on the CPU.
 
     Parameters
     ----------
@@ -97,11 +98,12 @@ class DGBR(ClassifierMixin, TableEstimator):
     @all_or_nothing
     def fit(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> Self:
         """Learn the weights and the network. The arguments are those of `DWRClassifier.fit`."""
-        for name in ("n_hidden", "n_code"):
-            check_number(getattr(self, name), name, 1, 4096, integer=True)
+        check_number(self.n_hidden, "n_hidden", 1, 4096, integer=True)
+        check_number(self.n_code, "n_code", 1, 4096, integer=True)
         check_number(self.max_iter, "max_iter", 1, integer=True)
-        for name in ("reconstruction", "alpha", "lr"):
-            check_number(getattr(self, name), name, 0, 1e6)
+        check_number(self.reconstruction, "reconstruction", 0, 1e6)
+        check_number(self.alpha, "alpha", 0, 1e6)
+        check_number(self.lr, "lr", 0, 1e6)
         check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
         table = learn_table(self, X, y, sample_weight)
         rows = Rows(table.rows.X.astype(np.float64, copy=False), table.rows.sample_weight)
@@ -114,7 +116,7 @@ class DGBR(ClassifierMixin, TableEstimator):
         with seeded(torch.device("cpu"), seed), torch.enable_grad():
             function = self._train(rows, torch.from_numpy(treated), torch.from_numpy(codes))
         solution = Solution(function, self.weights_, self.ess_, self.max_iter, converged=True)
-        self._report = stats.report_all_pairs(type(self).__name__, solution)
+        self._report = make_report(type(self).__name__, stats, stats.all_pairs(), solution)
         self.n_iter_, self.weights_ = self.max_iter, table.spread(solution.weights)
         return self
 
@@ -137,7 +139,7 @@ class DGBR(ClassifierMixin, TableEstimator):
 
     def _inputs(self, matrix: Array) -> Tensor:
         standard = _native.features(matrix.astype(np.float64, copy=False), self._scaler)
-        return torch.from_numpy(standard).nan_to_num().clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        return torch.from_numpy(standard).nan_to_num().clamp(-_MAX_Z_SCORE, _MAX_Z_SCORE)
 
     def _train(self, rows: Rows, treated: Tensor, classes: Tensor) -> WeightFunction:
         x, (n, p) = self._inputs(rows.X), rows.X.shape
@@ -151,7 +153,7 @@ class DGBR(ClassifierMixin, TableEstimator):
             (np.ones(n) if rows.sample_weight is None else rows.sample_weight) / rows.total
         )
         min_ess, low, high = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
-        spread = 1 / max(min_ess, 1e-300) - 1
+        max_variance = 1 / max(min_ess, 1e-300) - 1  # of weights with mean 1, at the ESS floor
         self.weights_, self.ess_ = np.ones(n), 1.0
         sources = torch.from_numpy(self._schema.sources)
         for _ in progress_bar(self.verbose, iterable=range(self.max_iter), desc="DGBR"):
@@ -168,29 +170,34 @@ class DGBR(ClassifierMixin, TableEstimator):
             optimizer.step()
             schedule.step()
             with torch.no_grad():
-                pull = sum(
+                gradient = sum(
                     imbalance_gradient(
                         treated[:, j], self.encoder_(x * (sources != sources[j])), mass
                     )
-                    for j in torch.randperm(p)[:_TREATED]
+                    for j in torch.randperm(p)[:_COLUMNS_PER_STEP]
                 )
-                size = float(shares @ pull**2) ** 0.5
-            step = _WEIGHT_RATE * np.asarray(pull) / max(size, 1e-2)
+                gradient_norm = float(shares @ gradient**2) ** 0.5
+            step = _WEIGHT_STEP * np.asarray(gradient) / max(gradient_norm, 1e-2)
             scores = (self.weights_ - step).clip(low, high)
-            function, self.weights_, self.ess_ = within_limits(scores, rows, low, high, spread)
+            function, self.weights_, self.ess_ = within_limits(
+                scores, rows, low, high, max_variance
+            )
         return function
 
 
 def imbalance_gradient(treated: Tensor, code: Tensor, mass: Tensor) -> Tensor:
-    """The gradient in `mass` of ½ ‖the code's mean where treated − its mean elsewhere‖²."""
+    """The gradient in `mass` of ½ ‖mean code of the treated rows − mean code of the others‖².
+
+    `treated` is 0 or 1 for each row, and the means are weighted by `mass`.
+    """
     sides = torch.stack([treated, 1 - treated])
     totals = sides @ mass
     if totals.min() <= 0:
         return torch.zeros_like(mass)
     means = (sides * mass) @ code / totals[:, None]
-    gap = means[0] - means[1]
-    each = sides * (code @ gap - (means @ gap)[:, None]) / totals[:, None]
-    return each[0] - each[1]
+    difference = means[0] - means[1]
+    per_side = sides * (code @ difference - (means @ difference)[:, None]) / totals[:, None]
+    return per_side[0] - per_side[1]
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Module:

@@ -2,8 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -22,8 +21,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def autocast(device: torch.device, precision: torch.dtype | None) -> AbstractContextManager[Any]:
-    """Without the cache of cast weights, which inside a caller's autocast outlives a step."""
+def autocast(device: torch.device, precision: torch.dtype | None) -> torch.autocast:
+    """Mixed precision, or none if `precision` is None, without torch's cache of cast weights.
+
+    Inside a caller's autocast that cache outlives the optimizer's step, and would be stale.
+    """
     torch.clear_autocast_cache()
     return torch.autocast(device.type, precision, precision is not None, cache_enabled=False)
 
@@ -33,9 +35,9 @@ def is_frozen(module: nn.Module) -> bool:
 
 
 def start_training(model: nn.Module) -> None:
-    """Training mode, but a part whose parameters are all frozen keeps the mode that it has."""
-    frozen = [part for part in model.modules() if list(part.parameters()) and is_frozen(part)]
-    modes = [(module, module.training) for part in frozen for module in part.modules()]
+    """Training mode, but a submodule whose parameters are all frozen keeps its mode."""
+    frozen = [block for block in model.modules() if list(block.parameters()) and is_frozen(block)]
+    modes = [(module, module.training) for block in frozen for module in block.modules()]
     model.train()
     for module, training in modes:
         module.training = training
@@ -45,7 +47,10 @@ def split_frozen(backbone: nn.Module) -> tuple[nn.Module, nn.Module]:
     """The start of a backbone that needs no gradients, and the rest."""
     if is_frozen(backbone):
         return backbone, nn.Identity()
-    layers = list(backbone) if type(backbone).forward is nn.Sequential.forward else [backbone]  # type: ignore[call-overload]
+    layers = [backbone]
+    # A subclass with a forward of its own may not run its layers in order.
+    if type(backbone).forward is nn.Sequential.forward:
+        layers = list(backbone)  # type: ignore[call-overload]
     count = [is_frozen(layer) for layer in layers].index(False)
     if count == 0:
         raise ValueError(

@@ -1,130 +1,160 @@
-"""One call of the trainer's `fit`: what moves from step to step, and what a checkpoint holds."""
+"""One call of the trainer's `fit`: its steps, and the state that carries over between epochs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stablefit._data.comm import Comm
-from stablefit.torch import _ranks
+from stablefit.torch._checkpoint import Record, RunState
 from stablefit.torch._data import Batch, Batches
-from stablefit.torch._losses import with_offsets
-from stablefit.torch._modes import autocast, start_training
-from stablefit.torch._schedule import Schedule
+from stablefit.torch._modes import autocast, seeded, start_training
+from stablefit.torch._ranks import Ranks
+from stablefit.torch._row_losses import RowLoss
 
-Record = dict[str, float]
+if TYPE_CHECKING:
+    from stablefit.torch._weightings import Weighting
+
+# Stands in for an epoch's number, to seed the work that comes before the first epoch.
+BEFORE_TRAINING = 2**31
 
 
-@dataclass
+class FeaturesAndScores(nn.Module):
+    """The model from the layers that each step runs: gives detached features, and the scores."""
+
+    def __init__(self, model: nn.Sequential, uncached_layers: nn.Module) -> None:
+        super().__init__()
+        # It holds the whole model, so that the ranks also agree on the cached layers' parameters.
+        self.model, self.uncached_layers = model, uncached_layers
+
+    def forward(self, inputs: object) -> tuple[Tensor, Tensor]:
+        features = self.uncached_layers(inputs)
+        return features.detach(), self.model[1](features)
+
+
+@dataclass(kw_only=True)
 class Run:
-    model: nn.Sequential
-    network: nn.Module  # from a batch's inputs to (features, scores)
-    loss: Callable[[Tensor, Tensor], Tensor]
+    model: nn.Sequential  # the backbone and the head
+    cached_layers: nn.Module | None  # with `cache_features`, the frozen start of the backbone
+    uncached_layers: nn.Module  # the rest of the backbone
+    network: nn.Module  # a FeaturesAndScores, whose gradients are averaged over the ranks
+    loss: RowLoss
     batches: Batches
-    comm: Comm
+    sample_weight: Tensor | None  # for the rows of this rank's data set
+    ranks: Ranks
     device: torch.device
     precision: torch.dtype | None
-    sample_weight: Tensor | None  # for the rows of this rank's data set
-    weights: Tensor | None = None  # for all ranks' rows, as are the offsets
-    offsets: Tensor | None = None
+    seed: int
     history: list[Record] = field(default_factory=list)
-    best: dict[str, Tensor] | None = None
+    best_model_state: dict[str, Tensor] | None = None
     steps: int = 0
 
     def __post_init__(self) -> None:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.precision is torch.half)
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self) -> torch.autocast:
         return autocast(self.device, self.precision)
 
-    def train(
+    def seeded(self, epoch: int) -> AbstractContextManager[None]:
+        """Randomness that depends only on the seed, the epoch and the rank, so a run can resume."""
+        return seeded(self.device, self.seed, epoch, self.ranks.rank)
+
+    def train_epoch(
         self,
-        batches: Iterable[Batch],
+        epoch: int,
         optimizer: torch.optim.Optimizer,
-        weigh: Callable[[Tensor], Tensor] | None = None,
+        weighting: "Weighting",
         after_step: Callable[[Record], None] = lambda _: None,
     ) -> Record:
-        """One epoch. Returns its mean loss and ESS."""
+        """Returns the weighted loss and the ESS, each as a mean over the batches of all ranks."""
+        batches = self.batches.epoch(epoch, self.seed)
         start_training(self.model)
-        records = []
+        figures = []
         for batch in batches:
-            targets = batch.targets  # fails before the network gets a batch that it cannot read
-            with self.autocast():
-                features, scores = self.network(batch.inputs)
-                with self.comm.together():
-                    losses = self._losses(scores, targets, batch.rows, len(features))
-            with autocast(self.device, None):
-                weights = weigh(features) if weigh else torch.ones_like(losses)
-                for fixed, start in [(self.sample_weight, 0), (self.weights, self.batches.offset)]:
-                    if fixed is not None:
-                        weights = weights * fixed[start:][batch.rows].to(weights)
-                loss = (weights * losses).mean()
-                optimizer.zero_grad()
-                self.scaler.scale(loss).backward()
-                self.scaler.step(optimizer)
-                self.scaler.update()
-            ess = weights.mean().square() / weights.square().mean()
-            records.append((loss.item(), ess.nan_to_num(0).item()))
-            after_step({"loss": records[-1][0]})
-        if not records:
+            loss, ess = self._step(batch, optimizer, weighting)
+            figures.append((loss, ess))
+            after_step({"loss": loss})
+        if not figures:
             raise ValueError("data gave no batch to train on.")
-        _ranks.share_buffers(self.comm, self.model)
-        means = np.mean(self.comm.gather(np.mean(records, axis=0)), axis=0)
-        return dict(zip(("loss", "ess"), means.tolist(), strict=True))
+        self.ranks.share_buffers(self.model)
+        mean_loss, mean_ess = self.ranks.average(np.mean(figures, axis=0)).tolist()
+        return {"loss": mean_loss, "ess": mean_ess}
 
     @property
     def best_epoch(self) -> int | None:
+        """The epoch with the lowest validation error, or None without validation."""
         errors = [record.get("validation", np.inf) for record in self.history]
         return int(np.argmin(errors)) if min(errors, default=np.inf) < np.inf else None
 
-    def note(self, record: Record) -> None:
+    def record_epoch(self, record: Record) -> None:
+        """Add to the history, and keep a copy of the model if it is the best so far."""
         self.history.append(record)
         if self.best_epoch == len(self.history) - 1:
-            state = self.model.state_dict()
-            self.best = {name: value.to("cpu", copy=True) for name, value in state.items()}
+            self.best_model_state = {
+                name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()
+            }
 
-    def state(self, schedule: Schedule) -> dict[str, Any]:
-        states = self.comm.gather([generator.get_state() for generator in self.batches.generators])
+    def state(self) -> RunState:
+        own_generators = [generator.get_state() for generator in self.batches.generators]
         return {
             "model": self.model.state_dict(),
-            "optimizer": schedule.optimizer.state_dict(),
-            "scheduler": schedule.scheduler.state_dict(),
             "scaler": self.scaler.state_dict(),
-            "generators": [state for rank in states for state in rank],
-            **{name: getattr(self, name) for name in _KEPT},
+            "generators": [
+                state for rank in self.ranks.from_each(own_generators) for state in rank
+            ],
+            "seed": self.seed,
+            "history": self.history,
+            "best": self.best_model_state,
+            "steps": self.steps,
         }
 
-    def restore(self, saved: dict[str, Any], schedule: Schedule, same_length: bool) -> None:
+    def restore(self, saved: RunState) -> None:
         self.model.load_state_dict(saved["model"])
-        schedule.restore(saved, same_length)
         if saved["scaler"]:
             self.scaler.load_state_dict(saved["scaler"])
         generators = self.batches.generators
-        states = saved["generators"][self.comm.rank * len(generators) :]
-        for generator, state in zip(generators, states, strict=False):
+        own_states = saved["generators"][self.ranks.rank * len(generators) :]
+        for generator, state in zip(generators, own_states, strict=False):
             generator.set_state(state)
-        vars(self).update({name: saved[name] for name in _KEPT})
+        self.history, self.steps = saved["history"], saved["steps"]
+        self.best_model_state = saved["best"]
 
-    def _losses(self, scores: Tensor, targets: Tensor, rows: Tensor | None, count: int) -> Tensor:
-        if self.precision:
-            scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
-        if self.offsets is not None:
-            scores = with_offsets(scores, self.offsets[self.batches.offset :][rows])
-        losses = self.loss(scores, targets)
-        if losses.shape != (count,):
+    def _step(
+        self, batch: Batch, optimizer: torch.optim.Optimizer, weighting: "Weighting"
+    ) -> tuple[float, float]:
+        """Returns the batch's weighted loss, and its ESS as a fraction."""
+        targets = batch.targets  # fails before the network gets a batch that it cannot read
+        with self.autocast():
+            features, scores = self.network(batch.inputs)
+            with self.ranks.failing_together():
+                if self.precision:
+                    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+                losses = self.loss(weighting.adjust_scores(scores, batch), targets)
+                self._check_losses(losses, batch, len(features))
+        with autocast(self.device, None):
+            weights = weighting.weigh_batch(batch, features, losses)
+            if self.sample_weight is not None:
+                weights = weights * self.sample_weight[batch.rows].to(weights)
+            loss = (weights * losses).mean()
+            optimizer.zero_grad()
+            self.scaler.scale(loss).backward()
+            self.scaler.step(optimizer)
+            self.scaler.update()
+        ess = weights.mean().square() / weights.square().mean()
+        return loss.item(), ess.nan_to_num(0).item()
+
+    def _check_losses(self, losses: Tensor, batch: Batch, n_rows: int) -> None:
+        if losses.shape != (n_rows,):
             raise ValueError('loss must return one value for each row: use reduction="none".')
         if not losses.isfinite().all():
-            bad = int(losses.isfinite().int().argmin())
-            row = "" if rows is None else f", on a batch with row {int(rows[bad])}"
+            first_bad = int(losses.isfinite().int().argmin())
+            row = (
+                "" if batch.rows is None else f", on a batch with row {int(batch.rows[first_bad])}"
+            )
             raise ValueError(
                 f"The loss is not finite in epoch {len(self.history) + 1}{row}. "
                 "Look for NaN in the data, or lower the learning rate."
             )
-        return losses
-
-
-_KEPT = ["history", "weights", "offsets", "best", "steps"]

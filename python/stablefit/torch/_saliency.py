@@ -1,14 +1,12 @@
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
+from stablefit.torch._arguments import check_tensor
 from stablefit.torch._modes import evaluating
-from stablefit.torch._ops import check_tensor
 
 
-def saliency(model: nn.Module, inputs: Tensor, *, target: Any = None) -> Tensor:
-    """How strongly each pixel moves a class's score: the size of the score's gradient.
+def saliency(model: nn.Module, inputs: Tensor, *, target: int | Tensor | None = None) -> Tensor:
+    """How strongly each pixel affects a class's score: the absolute gradient of that score.
 
     The model is run in eval mode. Its modes and its parameters' gradients are left as they were.
 
@@ -43,5 +41,5 @@ def saliency(model: nn.Module, inputs: Tensor, *, target: Any = None) -> Tensor:
                 f"target must be a class from 0 to {scores.shape[1] - 1}, or one for each input."
             )
         chosen = scores.gather(1, classes.to(scores.device).long().expand(len(leaf))[:, None])
-        size = torch.autograd.grad(chosen.sum(), leaf)[0].abs()
-    return size.amax(dim=1) if size.ndim == 4 else size
+        magnitude = torch.autograd.grad(chosen.sum(), leaf)[0].abs()
+    return magnitude.amax(dim=1) if magnitude.ndim == 4 else magnitude

@@ -1,36 +1,30 @@
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
 
 from stablefit._utils.progress import progress_bar
 from stablefit._utils.validation import check_choice, check_number, check_weights
-from stablefit._weighers.balancer import ConfounderBalancer
-from stablefit._weighers.offsets import ContextOffsets
 from stablefit.metrics import EnvironmentErrors
-from stablefit.torch import _checkpoint, _ranks, _survey
-from stablefit.torch._data import Keys, check_keys
-from stablefit.torch._losses import LOSSES
+from stablefit.torch import _checkpoint
+from stablefit.torch._arguments import checked_device
+from stablefit.torch._checkpoint import Checkpoint, Record, Settings, describe_options
+from stablefit.torch._data import Batches, Data, Keys, check_keys
 from stablefit.torch._modes import seeded, split_frozen
-from stablefit.torch._ops import checked_device
-from stablefit.torch._run import Record, Run
+from stablefit.torch._preparation import fill_cache
+from stablefit.torch._ranks import Ranks, Sync, check_sync, synced, unwrapped
+from stablefit.torch._row_losses import LOSS_OF_TASK, RowLoss
+from stablefit.torch._run import BEFORE_TRAINING, FeaturesAndScores, Run
 from stablefit.torch._schedule import Schedule
-from stablefit.torch._scoring import Scorer
-from stablefit.torch._weigher import StableNetWeigher
-
-_ONCE = 2**31  # in place of an epoch's number, to seed what is done before the first
-_WEIGHERS = {
-    "batch": StableNetWeigher,
-    "global": StableNetWeigher,
-    "context": ConfounderBalancer,
-    "offsets": ContextOffsets,
-    "none": object,
-}
+from stablefit.torch._scoring import EvaluationData, Metric, Scorer
+from stablefit.torch._weightings import WEIGHTINGS, TrainerWeigher, Weighting, WeightingOptions
 
 
 class StableNetTrainer:
@@ -39,12 +33,16 @@ class StableNetTrainer:
     Parameters
     ----------
     backbone, head : Module
-        Inputs to features of shape (batch, n_features), and those to scores. Trained in place.
+        The backbone maps inputs to features of shape (batch, n_features), and the head maps those
+        to scores. Both are trained in place.
     task : {"classification", "regression"}, default="classification"
     weighting : {"batch", "global", "context", "offsets", "none"}, default="batch"
-        Decorrelate the features of each batch, as the paper does; decorrelate those of all rows
-        before each epoch; balance the contexts of the classes; offset the logits by the class
-        frequencies among images of a like style, which does best on real images; or do nothing.
+        - "batch": decorrelate the features of each batch, as the paper does.
+        - "global": decorrelate the features of all rows, before each epoch.
+        - "context": weight the rows so that their contexts are balanced across the classes.
+        - "offsets": add to the logits the log frequencies of the classes among images of similar
+          style. This does best on real images.
+        - "none": plain training.
     weigher : optional
         A `StableNetWeigher` for "batch" and "global", a `ConfounderBalancer` for "context", or a
         `ContextOffsets` for "offsets".
@@ -118,16 +116,16 @@ class StableNetTrainer:
         *,
         task: str = "classification",
         weighting: str = "batch",
-        weigher: Any = None,
+        weigher: TrainerWeigher | None = None,
         context_layers: Sequence[str] | None = None,
         epochs: int = 20,
         batch_size: int = 128,
         lr: float = 1e-3,
         weight_decay: float = 0.01,
-        optimizer: Callable[[Any], torch.optim.Optimizer] | None = None,
-        scheduler: Callable[[torch.optim.Optimizer], Any] | None = None,
+        optimizer: Callable[[Iterator[nn.Parameter]], Optimizer] | None = None,
+        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         scheduler_interval: str = "epoch",
-        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        loss: RowLoss | None = None,
         keys: Keys = None,
         autocast: torch.dtype | None = None,
         cache_features: bool = False,
@@ -137,12 +135,12 @@ class StableNetTrainer:
         device: str | torch.device | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         random_state: int | None = None,
-        sync: Any = True,
+        sync: Sync = True,
         verbose: bool | None = None,
     ) -> None:
-        _ranks.check_sync(sync)
-        check_choice(task, "task", LOSSES)
-        check_choice(weighting, "weighting", _WEIGHERS)
+        check_sync(sync)
+        check_choice(task, "task", LOSS_OF_TASK)
+        check_choice(weighting, "weighting", WEIGHTINGS)
         check_choice(scheduler_interval, "scheduler_interval", ["epoch", "batch"])
         check_choice(monitor, "monitor", ["mean", "pooled", "worst", "worst_group"])
         check_keys(keys)
@@ -156,9 +154,10 @@ class StableNetTrainer:
             check_number(patience, "patience", 1, integer=True)
         if autocast not in (None, torch.bfloat16, torch.float16):
             raise ValueError(f"autocast must be torch.bfloat16 or torch.float16; got {autocast!r}.")
-        if task == "regression" and (weighting == "offsets" or monitor == "worst_group"):
+        needs_classes = WEIGHTINGS[weighting].needs_classes or monitor == "worst_group"
+        if task == "regression" and needs_classes:
             raise ValueError('weighting="offsets" and monitor="worst_group" need classes.')
-        kind = _WEIGHERS[weighting]
+        kind = WEIGHTINGS[weighting].weigher_type
         if weigher is not None and not isinstance(weigher, kind):
             raise ValueError(f"With weighting={weighting!r}, weigher must be a {kind.__name__}.")
         for name, factory in [("optimizer", optimizer), ("scheduler", scheduler)]:
@@ -168,25 +167,32 @@ class StableNetTrainer:
                 )
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the trainer; got {callback!r}.")
-        self.model = nn.Sequential(_ranks.unwrapped(backbone), _ranks.unwrapped(head))
+        self.model = nn.Sequential(unwrapped(backbone), unwrapped(head))
         if device is not None:
             self.model.to(checked_device(device))
         self._task, self._weighting, self._weigher = task, weighting, weigher
         self._context_layers, self._keys, self._autocast = context_layers, keys, autocast
         self._epochs, self._batch_size = int(epochs), int(batch_size)
         self._optimizer = optimizer or (
-            lambda p: torch.optim.AdamW(p, float(lr), weight_decay=float(weight_decay))
+            lambda parameters: torch.optim.AdamW(
+                parameters, float(lr), weight_decay=float(weight_decay)
+            )
         )
         self._scheduler, self._interval = scheduler, scheduler_interval
-        self._loss, self._cache_features = loss or LOSSES[task], cache_features
+        self._loss, self._cache_features = loss or LOSS_OF_TASK[task], cache_features
         self._monitor, self._patience, self._callback = monitor, patience, callback
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._random_state, self._sync, self._verbose = random_state, sync, verbose
 
     def fit(
-        self, data: Any, *, validation: Any = None, sample_weight: Any = None, resume: bool = False
+        self,
+        data: Data,
+        *,
+        validation: EvaluationData | None = None,
+        sample_weight: ArrayLike | None = None,
+        resume: bool = False,
     ) -> Self:
-        """Train. A part of the model that needs no gradients and is in eval mode stays so.
+        """Train. A submodule that needs no gradients and is in eval mode stays in eval mode.
 
         Parameters
         ----------
@@ -197,8 +203,8 @@ class StableNetTrainer:
         sample_weight : array of shape (n_rows,), optional
             Fixed weights for the data set's rows, which multiply the learned ones.
         resume : bool, default=False
-            Go on from the checkpoint if there is one. The result is that of an unbroken run. With
-            more `epochs` than before, the rest of the run follows the longer schedule.
+            Continue from the checkpoint if there is one, with the result of an uninterrupted run.
+            With more `epochs` than before, the rest of the run follows the longer schedule.
 
         Returns
         -------
@@ -206,43 +212,60 @@ class StableNetTrainer:
         """
         if self._patience and validation is None:
             raise ValueError("patience needs validation data.")
-        frozen, stages = (None, self.model[0])
+        cached_layers, uncached_layers = None, self.model[0]
         if self._cache_features:
-            frozen, stages = split_frozen(self.model[0])
-        run = self._start(data, sample_weight, stages)
-        comm = run.comm
-        schedule, settings = self._plan(run, validation is not None)
-        with comm.together():
-            saved = None if comm.rank else _checkpoint.resume(self._checkpoint, resume, settings)
-        saved = comm.share(saved)
-        drawn = int(torch.randint(2**62, ())) if self._random_state is None else self._random_state
-        self._seed = saved["seed"] if saved else comm.share(int(drawn))
-        self.weigher_: Any = self._weigher if self._weighting in ("batch", "global") else None
+            cached_layers, uncached_layers = split_frozen(self.model[0])
+        ranks, scorer = synced(self._sync), self._scorer
+        batches = scorer.batches(data, ranks)
+        self._check_row_numbers(batches, sample_weight)
+        fixed_weights = None if sample_weight is None else _with_mean_one(sample_weight, batches)
+        # This comes before the optimizer, because it gives every rank the parameters of rank 0.
+        network = ranks.averaging_gradients(FeaturesAndScores(self.model, uncached_layers))
+        optimizer = self._new_optimizer()
+        optimizer_settings = _describe_optimizer(optimizer)  # before a scheduler changes them
+        schedule = Schedule(optimizer, self._new_scheduler(optimizer, batches), self._interval)
+        settings = self._settings(
+            optimizer_settings, schedule, batches, fixed_weights, validation is not None
+        )
+        saved = ranks.run_on_first(
+            lambda: _checkpoint.starting_point(self._checkpoint, resume, settings)
+        )
+        run = Run(
+            model=self.model,
+            cached_layers=cached_layers,
+            uncached_layers=uncached_layers,
+            network=network,
+            loss=self._loss,
+            batches=batches,
+            sample_weight=fixed_weights,
+            ranks=ranks,
+            device=scorer.device,
+            precision=scorer.precision,
+            seed=self._choose_seed(saved, ranks),
+        )
+        weighting = self._new_weighting(run)
+        self.weigher_ = weighting.weigher
         if saved:
-            self._restore_weigher(saved["weigher"])
-            run.restore(saved, schedule, saved["settings"]["epochs"] == self._epochs)
-        describing = self._weigher, self._context_layers, frozen
-        with seeded(run.device, self._seed, _ONCE), comm.together():
-            validate = self._scorer.validator(validation, frozen, stages, self._monitor)
-        once = _ONCE if frozen is not None or self._weighting != "context" else self._epochs
-        with seeded(run.device, self._seed, once, comm.rank):
-            if self._weighting == "context" and not saved:
-                pilot = self._optimizer(self.model.parameters()), self._seed
-                self.weigher_ = _survey.balance(run, *describing, self._task, *pilot)
-            elif self._weighting == "offsets" and not saved:
-                self.weigher_ = _survey.offset(run, *describing)
-            elif frozen is not None:
-                _survey.survey(run, frozen)
-        self._train(run, schedule, settings, stages, validate)
-        if run.best is not None:
-            self.model.load_state_dict(run.best)
+            weighting.restore(saved)
+            run.restore(saved)
+            schedule.restore(saved, self._epochs)
+        with seeded(run.device, run.seed, BEFORE_TRAINING), ranks.failing_together():
+            validate = scorer.validator(validation, cached_layers, uncached_layers, self._monitor)
+        if saved:  # a checkpoint holds all that `prepare` makes but the cache
+            with run.seeded(BEFORE_TRAINING):
+                fill_cache(run)
+        else:
+            weighting.prepare()
+        self._train(run, weighting, schedule, settings, validate)
+        if run.best_model_state is not None:
+            self.model.load_state_dict(run.best_model_state)
         return self
 
-    def predict(self, data: Any) -> Tensor:
+    def predict(self, data: Data) -> Tensor:
         """Classes or values, on the CPU, in the order of the Dataset or of the DataLoader."""
         return self._scorer.predict(data)
 
-    def evaluate(self, data: Any, *, metric: Any = None) -> EnvironmentErrors:
+    def evaluate(self, data: EvaluationData, *, metric: Metric = None) -> EnvironmentErrors:
         """The error in each environment, of all rows pooled, and of the worst class in any one.
 
         Parameters
@@ -259,50 +282,70 @@ class StableNetTrainer:
     def _scorer(self) -> Scorer:
         return Scorer(self.model, self._task, self._batch_size, self._keys, self._autocast)
 
-    def _start(self, data: Any, sample_weight: Any, stages: nn.Module) -> Run:
-        comm, scorer = _ranks.synced(self._sync), self._scorer
-        batches = scorer.batches(data, comm)
-        by_row = self._cache_features or self._weighting not in ("batch", "none")
-        if batches.n_rows is None and (sample_weight is not None or by_row):
+    def _check_row_numbers(self, batches: Batches, sample_weight: ArrayLike | None) -> None:
+        looks_up_rows = (
+            sample_weight is not None
+            or self._cache_features
+            or WEIGHTINGS[self._weighting].needs_row_numbers
+        )
+        if looks_up_rows and batches.n_rows is None:
             raise ValueError(
                 'sample_weight, cache_features and every weighting but "batch" and "none" need '
                 "rows that can be indexed, not an IterableDataset or a loader without batching."
             )
-        fixed = None
-        if sample_weight is not None:
-            values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
-            fixed = torch.tensor(values / largest / (values / largest).mean(), dtype=torch.float32)
-        network = _ranks.for_training(self.model, stages, self._sync)
-        device, precision = scorer.like.device, scorer.precision
-        return Run(self.model, network, self._loss, batches, comm, device, precision, fixed)
 
-    def _plan(self, run: Run, validates: bool) -> tuple[Schedule, dict[str, Any]]:
-        """The schedule, and the settings that a checkpoint must share with this run."""
-        optimizer, count = self._optimizer(self.model.parameters()), run.batches.count
-        group = optimizer.param_groups[0]
-        first: dict[str, Any] = {key: group[key] for key in ("betas", "momentum") if key in group}
-        first |= {key: float(group.get(key) or 0) for key in ("lr", "weight_decay")}
-        length = count if self._interval == "batch" else 1
+    def _new_optimizer(self) -> Optimizer:
+        return self._optimizer(self.model.parameters())
+
+    def _new_scheduler(self, optimizer: Optimizer, batches: Batches) -> LRScheduler:
         if self._scheduler:
-            scheduler = self._scheduler(optimizer)
-        elif length:
-            scheduler = CosineAnnealingLR(optimizer, self._epochs * length)
-        else:
+            return self._scheduler(optimizer)
+        steps_per_epoch = batches.count if self._interval == "batch" else 1
+        if not steps_per_epoch:
             raise ValueError(
                 'A stream has no length: scheduler_interval="batch" needs a scheduler.'
             )
-        fixed = run.sample_weight
-        return Schedule(optimizer, scheduler, self._interval), {
-            "optimizer": _checkpoint.described(optimizer, first),
-            "sample_weight": fixed if fixed is None else f"{zlib.crc32(fixed.numpy().data):08x}",
+        return CosineAnnealingLR(optimizer, self._epochs * steps_per_epoch)
+
+    def _new_weighting(self, run: Run) -> Weighting:
+        options = WeightingOptions(
+            weigher=self._weigher,
+            context_layers=self._context_layers,
+            task=self._task,
+            epochs=self._epochs,
+            checkpoint=self._checkpoint,
+            scorer=self._scorer,
+            new_optimizer=self._new_optimizer,
+        )
+        return WEIGHTINGS[self._weighting](run, options)
+
+    def _choose_seed(self, saved: Checkpoint | None, ranks: Ranks) -> int:
+        """The checkpoint's seed, or else rank 0's."""
+        own = torch.randint(2**62, ()) if self._random_state is None else self._random_state
+        return saved["seed"] if saved else ranks.from_first(int(own))
+
+    def _settings(
+        self,
+        optimizer_settings: dict[str, object],
+        schedule: Schedule,
+        batches: Batches,
+        fixed_weights: Tensor | None,
+        validates: bool,
+    ) -> Settings:
+        checksum = None
+        if fixed_weights is not None:
+            checksum = f"{zlib.crc32(fixed_weights.numpy().data):08x}"
+        return {
+            "optimizer": optimizer_settings,
+            "sample_weight": checksum,
             "task": self._task,
             "weighting": self._weighting,
             "epochs": self._epochs,
-            "data": {"rows": run.batches.n_rows, "batches": count},
+            "data": {"rows": batches.n_rows, "batches": batches.count},
             "parameters": {name: list(p.shape) for name, p in self.model.named_parameters()},
-            "scheduler": _checkpoint.described(scheduler, scheduler.state_dict()),
+            "scheduler": describe_options(schedule.scheduler, schedule.scheduler.state_dict()),
             "scheduler_interval": self._interval,
-            "weigher": _checkpoint.described(self._weigher, getattr(self._weigher, "__dict__", {})),
+            "weigher": describe_options(self._weigher, getattr(self._weigher, "__dict__", {})),
             "context_layers": self._context_layers and list(self._context_layers),
             "validation": self._monitor if validates else None,
         }
@@ -310,79 +353,74 @@ class StableNetTrainer:
     def _train(
         self,
         run: Run,
+        weighting: Weighting,
         schedule: Schedule,
-        settings: dict[str, Any],
-        stages: nn.Module,
+        settings: Settings,
         validate: Callable[[], Record],
     ) -> None:
-        comm, done, count = run.comm, len(run.history), run.batches.count
+        ranks, epochs_done, batches_per_epoch = run.ranks, len(run.history), run.batches.count
 
         def after_step(record: Record) -> None:
             schedule.step("batch", record)
             run.steps += 1
+            self.weigher_ = weighting.weigher  # the default one is made in the first step
             bar.update()
 
-        self._publish(run)
+        self._set_attributes(run, weighting)
         with progress_bar(
-            self._verbose if comm.rank == 0 else False,
-            total=count and count * self._epochs,
-            initial=(count or 0) * done,
+            self._verbose if ranks.is_first else False,
+            total=batches_per_epoch and batches_per_epoch * self._epochs,
+            initial=(batches_per_epoch or 0) * epochs_done,
             unit=" batches",
         ) as bar:
-            for epoch in range(done, self._epochs):
+            for epoch in range(epochs_done, self._epochs):
                 best = run.best_epoch
                 if self._patience and best is not None and epoch - best > self._patience:
                     break
                 bar.set_description_str(f"Epoch {epoch + 1}/{self._epochs}", refresh=False)
-                with seeded(run.device, self._seed, epoch, comm.rank):
-                    if self._weighting == "global":
-                        scored = self._scorer.scored(run.batches.in_order(), stages)
-                        features = torch.cat([output.cpu() for _, output in scored])
-                        run.weights = _ranks.joined(comm, self._weigh(features))
-                    weigh = self._weigh if self._weighting == "batch" else None
-                    batches = run.batches.epoch(epoch, self._seed)
-                    record = run.train(batches, schedule.optimizer, weigh, after_step)
-                    with comm.together():
-                        figures = validate()
-                    record |= comm.share(figures)
+                with run.seeded(epoch):
+                    weighting.start_epoch()
+                    record = run.train_epoch(epoch, schedule.optimizer, weighting, after_step)
+                    with ranks.failing_together():
+                        validation_error = validate()
+                    record |= ranks.from_first(validation_error)
                 schedule.step("epoch", record)
-                run.note(record)
+                run.record_epoch(record)
                 bar.set_postfix(record, refresh=False)
-                self._publish(run)
-                self._save(run, schedule, settings)
-                if self._callback and any(comm.gather(bool(self._callback(self)))):
+                self._set_attributes(run, weighting)
+                if self._checkpoint:
+                    _save(self._checkpoint, run, weighting, schedule, settings)
+                if self._callback and ranks.any(bool(self._callback(self))):
                     break
 
-    def _publish(self, run: Run) -> None:
+    def _set_attributes(self, run: Run, weighting: Weighting) -> None:
         self.history_, self.best_epoch_ = run.history, run.best_epoch
-        self.weights_, self.offsets_ = run.weights, run.offsets
+        self.weigher_ = weighting.weigher
+        self.weights_, self.offsets_ = weighting.weights, weighting.offsets
 
-    def _save(self, run: Run, schedule: Schedule, settings: dict[str, Any]) -> None:
-        if self._checkpoint:
-            weigher = self.weigher_.state_dict() if isinstance(self.weigher_, nn.Module) else None
-            state = run.state(schedule) | {"seed": self._seed, "weigher": weigher}
-            with run.comm.together():
-                if run.comm.rank == 0:
-                    _checkpoint.save(self._checkpoint, state | {"settings": settings})
 
-    def _restore_weigher(self, state: dict[str, Tensor] | None) -> None:
-        if state is not None:
-            weigher = self._weigher_for(state["memory_features"].shape[1])
-            if weigher.memory_features.shape != state["memory_features"].shape:
-                raise ValueError(f"{self._checkpoint} was made with another weigher's memory.")
-            weigher.load_state_dict(state)
+def _with_mean_one(sample_weight: ArrayLike, batches: Batches) -> Tensor:
+    values, largest = check_weights(sample_weight, batches.n_rows or 0, "sample_weight")
+    scaled = values / largest  # so that their sum cannot overflow
+    return torch.tensor(scaled / scaled.mean(), dtype=torch.float32)
 
-    def _weigher_for(self, n_features: int) -> StableNetWeigher:
-        if self.weigher_ is None:
-            self.weigher_ = StableNetWeigher(
-                n_features,
-                memory="average" if self._weighting == "batch" else "none",
-                random_state=self._seed,
-                device=self._scorer.like.device,
-                sync=self._sync,
-            )
-        return self.weigher_
 
-    def _weigh(self, features: Tensor) -> Tensor:
-        features = features.flatten(1)
-        return self._weigher_for(features.shape[1]).train()(features)
+def _describe_optimizer(optimizer: Optimizer) -> dict[str, object]:
+    group = optimizer.param_groups[0]
+    options: dict[str, object] = {
+        name: group[name] for name in ("betas", "momentum") if name in group
+    }
+    options |= {name: float(group.get(name) or 0) for name in ("lr", "weight_decay")}
+    return describe_options(optimizer, options)
+
+
+def _save(
+    path: Path, run: Run, weighting: Weighting, schedule: Schedule, settings: Settings
+) -> None:
+    checkpoint: Checkpoint = {
+        **run.state(),
+        **schedule.state(),
+        **weighting.state(),
+        "settings": settings,
+    }
+    run.ranks.run_on_first(lambda: _checkpoint.save(path, checkpoint))

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import NamedTuple, Self, overload
 
 import numpy as np
 import torch
@@ -15,27 +15,44 @@ from stablefit._utils.validation import (
     check_number,
     check_weight_limits,
 )
-from stablefit.torch._ops import check_tensor, checked_device
-from stablefit.torch._ranks import check_sync, joined, synced
+from stablefit.torch._arguments import check_tensor, checked_device
+from stablefit.torch._ranks import Sync, check_sync, synced
 
 _MAX_VALUES = 1 << 29
 _MAX_SIDE = 16_384
 
 
-class _Figure:
-    """An attribute that is brought up to date from the card when it is read."""
+class _Diagnostic:
+    """A figure of the last batch. Reading it waits for the GPU to finish that batch."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, weigher: Any, owner: type) -> Any:
+    @overload
+    def __get__(self, weigher: None, owner: type) -> Self: ...
+
+    @overload
+    def __get__(self, weigher: "StableNetWeigher", owner: type) -> float: ...
+
+    def __get__(self, weigher: "StableNetWeigher | None", owner: type) -> Self | float:
         if weigher is None:
             return self
-        weigher._hear(wait=True)
+        weigher._collect_statuses(wait=True)
         return vars(weigher)[self._name]
 
-    def __set__(self, weigher: Any, value: float) -> None:
+    def __set__(self, weigher: "StableNetWeigher", value: float) -> None:
         vars(weigher)[self._name] = value
+
+
+class _HostCounters(NamedTuple):
+    """The host's copy of the `seed` and `steps` buffers, which seed each batch's Fourier features.
+
+    Reading the buffers themselves would wait for the GPU.
+    """
+
+    seed: int
+    steps: int
+    buffer_versions: list[tuple[int, int]] | None  # when they were read. None if torch keeps none
 
 
 class StableNetWeigher(nn.Module):
@@ -86,8 +103,9 @@ class StableNetWeigher(nn.Module):
     ess_ : float
         The last batch's effective sample size, as a fraction.
     dependence_before_, dependence_ : float
-        Without and with its weights: the mean square of the standardised Fourier features' means
-        and of their products between inputs, over the batch and the memory.
+        The last batch's dependence, without and with its weights: the mean square of the
+        standardised Fourier features' means and of their mean products between different input
+        features, over the batch and the memory.
 
     References
     ----------
@@ -100,9 +118,9 @@ class StableNetWeigher(nn.Module):
     memory_variance: Tensor
     seed: Tensor
     steps: Tensor
-    ess_, dependence_before_, dependence_ = _Figure(), _Figure(), _Figure()
-    _unheard: tuple[Later, ...] = ()
-    _known: tuple[object, int, int] = None, 0, 0  # the seed and the steps, and as of when
+    ess_, dependence_before_, dependence_ = _Diagnostic(), _Diagnostic(), _Diagnostic()
+    _pending_statuses: tuple[Later, ...] = ()  # of batches that the GPU may still be solving
+    _host_counters: _HostCounters | None = None
 
     def __init__(
         self,
@@ -119,7 +137,7 @@ class StableNetWeigher(nn.Module):
         max_iter: int = 30,
         random_state: int | None = None,
         device: str | torch.device | None = None,
-        sync: Any = True,
+        sync: Sync = True,
     ) -> None:
         super().__init__()
         check_sync(sync)
@@ -161,28 +179,28 @@ class StableNetWeigher(nn.Module):
                 "torch.utils.checkpoint does. Its memory has moved on, so the gradients would "
                 "belong to other weights. Call it outside the checkpointed function."
             )
-        comm = synced(self.training and self.sync)
-        with comm.together():
-            own = self._check(features)
-            kernels = self._kernels_for(own)
-            waits = comm.size > 1 or kernels is None
-            if waits:
-                self._check_values(own)
-        if kernels and not waits:
-            return self._weigh_on_card(kernels, own)
-        batch, start = joined(comm, own), sum(comm.gather(len(own))[: comm.rank])
+        ranks = synced(self.training and self.sync)
+        with ranks.failing_together():
+            own_rows = self._checked(features)
+            # Ranks exchange their rows through the host, so they wait for the GPU in any case.
+            kernels = self._kernels_for(own_rows) if ranks.size == 1 else None
+            if kernels is None:
+                self._check_values(own_rows)
+        if kernels is not None:
+            return self._weigh_without_waiting(kernels, own_rows)
+        batch, own_place = ranks.join_rows(own_rows), ranks.place_of(len(own_rows))
         self._check_size(len(batch))
-        solved, status = comm.share(self._solve(batch) if comm.rank == 0 else None)
-        self._hear(wait=True)
-        self.ess_, self.dependence_before_, self.dependence_ = status[:3]
+        solved, status = ranks.from_first(self._solve(batch) if ranks.is_first else None)
+        self._collect_statuses(wait=True)
+        self._set_diagnostics(status)
         weights = solved.to(batch.dtype).to(batch.device)
         if self.training:
             self._memory.remember(batch, weights)
-        return weights[start : start + len(own)]
+        return weights[own_place]
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._hear(wait=True)
-        return super().__getstate__() | {"_known": (None, 0, 0)}
+    def __getstate__(self) -> dict[str, object]:
+        self._collect_statuses(wait=True)
+        return super().__getstate__() | {"_host_counters": None}
 
     @property
     def _memory(self) -> Memory:
@@ -190,51 +208,79 @@ class StableNetWeigher(nn.Module):
         return Memory(*slots, self.steps, self.memory == "queue", self.momentum)
 
     def _kernels_for(self, batch: Tensor) -> Kernels | None:
+        """The CUDA kernels, if they can solve this batch."""
         if not (select.handles(batch) and Kernels.weighs(batch, self._memory)):
             return None
         with select.primitives(batch.device) as ops:
             return ops if isinstance(ops, Kernels) else None
 
-    def _problem(self, batch: Tensor) -> tuple[Tensor, Memory, Array, Limits, int]:
-        """The seed and the steps are read only if others may have changed them: that is a wait."""
-        when = [t.is_inference() or (t.data_ptr(), t._version) for t in (self.seed, self.steps)]
-        if when != self._known[0] or True in when or not select.handles(batch):
-            self._known = when, int(self.seed), int(self.steps)
-        rng, shape = np.random.default_rng(self._known[1:]), (self.n_features, self.n_frequencies)
-        waves = self.frequency_scale * rng.standard_normal(shape), rng.uniform(0, 2 * np.pi, shape)
+    def _counters(self, batch: Tensor) -> _HostCounters:
+        """For a batch on the GPU, the buffers are read only if other code may have changed them."""
+        buffers, versions = (self.seed, self.steps), None
+        if not any(buffer.is_inference() for buffer in buffers):
+            versions = [(buffer.data_ptr(), buffer._version) for buffer in buffers]
+        counters = self._host_counters
+        if (
+            counters is None
+            or versions is None
+            or versions != counters.buffer_versions
+            or not select.handles(batch)
+        ):
+            counters = _HostCounters(int(self.seed), int(self.steps), versions)
+            self._host_counters = counters
+        return counters
+
+    def _solver_arguments(
+        self, batch: Tensor, counters: _HostCounters
+    ) -> tuple[Tensor, Memory, Array, Limits, int]:
+        generator = np.random.default_rng((counters.seed, counters.steps))
+        shape = self.n_features, self.n_frequencies
+        frequencies = self.frequency_scale * generator.standard_normal(shape)
+        phases = generator.uniform(0, 2 * np.pi, shape)
         limits = check_weight_limits(self.min_ess, self.min_weight, self.max_weight)
-        return batch, self._memory, np.stack(waves), limits, self.max_iter
+        return batch, self._memory, np.stack([frequencies, phases]), limits, self.max_iter
 
     def _solve(self, batch: Tensor) -> tuple[Tensor, Status]:
+        """The weights, on the CPU. The memory is left as it was."""
+        arguments = self._solver_arguments(batch, self._counters(batch))
         if kernels := self._kernels_for(batch):
-            weights, later = kernels.weigh(*self._problem(batch), remember=False)
-            return weights.cpu(), later.wait()
-        return on_cpu(*self._problem(batch))
+            weights, pending = kernels.weigh(*arguments, remember=False)
+            return weights.cpu(), pending.wait()
+        return on_cpu(*arguments)
 
-    def _weigh_on_card(self, kernels: Kernels, batch: Tensor) -> Tensor:
+    def _weigh_without_waiting(self, kernels: Kernels, batch: Tensor) -> Tensor:
+        """Queue the solve and the memory's update on the GPU. The status is collected later."""
         if batch.is_cuda and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "StableNetWeigher cannot be captured in a CUDA graph, whose replays would all use "
                 "the same Fourier features. Call it between graphs."
             )
-        self._hear(wait=False)
-        weights, later = kernels.weigh(*self._problem(batch), remember=self.training)
-        self._unheard += (later,)
-        self._known = *self._known[:2], self._known[2] + self.training
+        self._collect_statuses(wait=False)
+        counters = self._counters(batch)
+        arguments = self._solver_arguments(batch, counters)
+        weights, pending = kernels.weigh(*arguments, remember=self.training)
+        self._pending_statuses += (pending,)
+        if self.training:  # the kernel adds 1 to the buffer
+            self._host_counters = counters._replace(steps=counters.steps + 1)
         return weights
 
-    def _hear(self, wait: bool) -> None:
-        """Take in what the card has said of earlier batches."""
-        while self._unheard and (wait or self._unheard[0].has_arrived()):
-            status, self._unheard = self._unheard[0].wait(), self._unheard[1:]
+    def _collect_statuses(self, wait: bool) -> None:
+        """Read the GPU's reports on earlier batches: all of them, or only those that are ready."""
+        while self._pending_statuses and (wait or self._pending_statuses[0].has_arrived()):
+            status = self._pending_statuses[0].wait()
+            self._pending_statuses = self._pending_statuses[1:]
             if status.bad_row >= 0:
-                self._known = None, 0, 0
+                self._host_counters = None  # the kernel did not count that batch as a step
                 raise ValueError(
                     "In an earlier batch, which got weights of 1 and changed nothing, features "
                     f"contains {str(status.bad_value).replace('nan', 'NaN')} in column "
                     f"{status.bad_column:.0f}, row {status.bad_row:.0f}."
                 )
-            self.ess_, self.dependence_before_, self.dependence_ = status[:3]
+            self._set_diagnostics(status)
+
+    def _set_diagnostics(self, status: Status) -> None:
+        self.ess_ = status.ess
+        self.dependence_before_, self.dependence_ = status.before, status.after
 
     def extra_repr(self) -> str:
         return (
@@ -243,7 +289,8 @@ class StableNetWeigher(nn.Module):
             f"dependence {self.dependence_before_:.3g} -> {self.dependence_:.3g}"
         )
 
-    def _check(self, features: Tensor) -> Tensor:
+    def _checked(self, features: Tensor) -> Tensor:
+        """The features, detached and in float32 at least."""
         check_tensor(features, "features")
         if features.ndim != 2 or features.shape[1] != self.n_features or len(features) == 0:
             raise ValueError(
@@ -260,8 +307,8 @@ class StableNetWeigher(nn.Module):
                 f"features has values beyond ±{limit:g}, which the memory cannot hold."
             )
 
-    def _check_size(self, count: int) -> None:
-        rows, width = count + len(self.memory_weights), self.n_features * self.n_frequencies
+    def _check_size(self, batch_size: int) -> None:
+        rows, width = batch_size + len(self.memory_weights), self.n_features * self.n_frequencies
         if rows * width > _MAX_VALUES or min(rows, width) > _MAX_SIDE:
             raise ValueError(
                 f"{rows:,} rows of {width:,} Fourier features are too many: the limits are "

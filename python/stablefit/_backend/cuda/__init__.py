@@ -1,14 +1,22 @@
 """The CUDA back end. This module is light; the others import torch, and are loaded on first use.
 
-`plain` has the primitives in torch ops, `launch` the same on our kernels, `select` chooses between
-them after `check`, and `table` by shape. `compose` builds the loss out of either, and `fit` the
-passes of a fit.
+- `plain`: the primitives (moments, scores, products, Fourier features) in torch ops.
+- `launch`: the same primitives on our kernels.
+- `check`: the self-check that the kernels must pass on each device.
+- `select`: which of the two implementations a device gets.
+- `dispatch`: the widths up to which the kernels are used.
+- `compose`: the decorrelation loss, built from the primitives.
+- `fit`: the passes of a fit, built from the primitives.
+- `step`: one step of StableNet's weigher.
 """
 
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stablefit._utils.extras import require
+
+if TYPE_CHECKING:
+    import torch
 
 MODULE = "stablefit._backend.cuda._kernels"
 
@@ -16,15 +24,16 @@ MODULE = "stablefit._backend.cuda._kernels"
 in_use: dict[str, str] = {}
 
 
-def info() -> dict[str, Any]:
+def info() -> dict[str, object]:
     return {"built": find_spec(MODULE) is not None, "devices": dict(in_use)}
 
 
-def holds(values: Any) -> bool:
+def holds(values: object) -> bool:
+    """Whether `values` is a tensor on a CUDA device."""
     return getattr(values, "is_cuda", False) is True
 
 
-def resolve(device: Any) -> Any:
+def resolve(device: object) -> "torch.device | None":
     """None for the CPU, or else a CUDA `torch.device` that exists."""
     name = str(device)
     if name == "cpu":

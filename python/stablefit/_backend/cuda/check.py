@@ -1,4 +1,4 @@
-"""The comparison of every kernel with the CPU that a device must pass before it uses them."""
+"""The self-check: before a device uses our kernels, each is compared with torch on the CPU."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from stablefit._backend.cuda import step
 from stablefit._backend.cuda.launch import Kernels
 from stablefit._backend.cuda.plain import Plain, Source
 
-_PACKS = [3, 7, 13, 21, 29, 37]  # of 16 bytes in a row: one for each tiling
+# Row lengths in units of 16 bytes. Each reaches a different tiling of the kernels.
+_ROW_LENGTHS = [3, 7, 13, 21, 29, 37]
 
 
 def self_check(kernels: Kernels, device: torch.device) -> None:
@@ -28,9 +29,9 @@ def _results(ops: Plain, device: torch.device, dtype: torch.dtype) -> Iterator[t
     def draw(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=dtype, device="cpu").to(device)
 
-    w, waves = draw(131), (draw(5, 2), draw(5, 2))
-    sources = {"Fourier features": Source(draw(131, 5), draw(10), waves)}
-    for width in (packs * 16 // dtype.itemsize for packs in _PACKS):
+    w, spectrum = draw(131), (draw(5, 2), draw(5, 2))
+    sources = {"Fourier features": Source(draw(131, 5), draw(10), spectrum)}
+    for width in (length * 16 // dtype.itemsize for length in _ROW_LENGTHS):
         sources[f"{width} columns"] = Source(draw(131, width), draw(width))
         sources[f"{width - 1} columns"] = Source(draw(width - 1, 131).T, draw(width - 1))
     for kind, source in sources.items():
@@ -40,13 +41,13 @@ def _results(ops: Plain, device: torch.device, dtype: torch.dtype) -> Iterator[t
         yield f"the scores of {kind}", ops.scores(source, form)
         yield f"the products of {kind}", ops.products(source, w, form[1:])
     x = draw(37, 5)
-    yield "rff", ops.rff(x, *waves)
-    yield "rff_grad", _joined(*ops.rff_grad(x, *waves, draw(37, 10)))
+    yield "rff", ops.rff(x, *spectrum)
+    yield "rff_grad", _joined(*ops.rff_grad(x, *spectrum, draw(37, 10)))
 
     filled = torch.arange(9, device=device) < 6
     slots = draw(9, 5), filled * draw(9), filled * (0.5 + draw(9))
     memory = step.Memory(*slots, torch.tensor(3, device=device), False, 0.9)
-    arguments = x, memory, torch.stack(waves).double().numpy(force=True), (0.8, 0.1, 3), 1
+    arguments = x, memory, torch.stack(spectrum).double().numpy(force=True), (0.8, 0.1, 3), 1
     if isinstance(ops, Kernels):
         weights, later = ops.weigh(*arguments, remember=True)
         status = later.wait()

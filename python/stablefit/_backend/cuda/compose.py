@@ -10,16 +10,16 @@ from stablefit._backend.cuda.plain import Plain, Source
 from stablefit._backend.cuda.select import primitives
 
 _SHIFT_ROWS = 32
-_FURTHEST = 16  # the squared distance from the shift to the mean, in variances
+_FURTHEST = 16  # the largest squared distance from the shift to the mean, in variances
 
-Results = tuple[Tensor, Tensor, Tensor]
+Results = tuple[Tensor, Tensor, Tensor]  # the loss, and its gradients in x and in w
 
 
 def decorrelation(
     x: Tensor,
     w: Tensor,
     groups: Tensor | None,
-    waves: tuple[Tensor, ...],
+    spectrum: tuple[Tensor, ...],
     want_x: bool,
     want_w: bool,
 ) -> Results | None:
@@ -31,11 +31,12 @@ def decorrelation(
     """
     with primitives(x.device) as ops:
         least, largest = w.aminmax()
-        few = Source(x[:: math.ceil(len(x) / _SHIFT_ROWS)], x, waves)
-        source = Source(x, ops.features(few).sort(dim=0).values[(len(few.x) - 1) // 2], waves)
+        few = Source(x[:: math.ceil(len(x) / _SHIFT_ROWS)], x, spectrum)
+        source = Source(x, ops.features(few).sort(dim=0).values[(len(few.x) - 1) // 2], spectrum)
         for _ in range(3):
             results, mean, cov = _around(ops, source, w / largest, largest, groups, want_x, want_w)
-            sound = (least >= 0) & sum(part.sum() for part in results).isfinite()  # type: ignore[union-attr]
+            loss, in_x, in_w = results
+            sound = (least >= 0) & (loss + in_x.sum() + in_w.sum()).isfinite()
             moved = (source.shift + mean).to(x)
             far = (mean**2 > _FURTHEST * cov.diagonal()) & (moved != source.shift)
             is_sound, is_far = torch.stack([sound, far.any()]).tolist()
@@ -43,6 +44,25 @@ def decorrelation(
                 return results if is_sound else None
             source = replace(source, shift=moved)
     return None
+
+
+def without_waiting(
+    x: Tensor,
+    w: Tensor,
+    groups: Tensor | None,
+    spectrum: tuple[Tensor, ...],
+    want_x: bool,
+    want_w: bool,
+) -> Results:
+    """The same with no check, so bad input gives NaN. The moments are always taken twice: once to
+    find the weighted mean, and once around it."""
+    with primitives(x.device) as ops:
+        least, largest = w.aminmax()
+        largest = torch.where(least >= 0, largest, torch.nan)
+        source = Source(x, ops.features(Source(x[:1], x, spectrum))[0], spectrum)
+        moments = ops.moments(source, w / largest)
+        source = replace(source, shift=(source.shift + moments[0, 1:] / moments[0, 0]).to(x))
+        return _around(ops, source, w / largest, largest, groups, want_x, want_w)[0]
 
 
 def _around(
@@ -54,6 +74,10 @@ def _around(
     want_x: bool,
     want_w: bool,
 ) -> tuple[Results, Tensor, Tensor]:
+    """The results from moments around `source.shift`, and the shifted mean and the covariance.
+
+    `weights` have been divided by `largest`.
+    """
     x, moments = source.x, ops.moments(source, weights)
     total, mean = moments[0, 0], moments[0, 1:] / moments[0, 0]
     cov = moments[1:, 1:] / total - torch.outer(mean, mean)
@@ -71,11 +95,11 @@ def _around(
 
 
 def _in_x(ops: Plain, source: Source, weights: Tensor, matrix: Tensor) -> Tensor:
-    if not source.waves:
+    if not source.spectrum:
         return ops.products(source, weights, matrix)
-    frequencies, phases = source.waves
+    frequencies, phases = source.spectrum
     out = source.x.new_empty(source.x.shape)
-    for rows, part in source.parts():
-        in_features = ops.products(part, weights[rows], matrix)
-        out[rows] = ops.rff_grad(part.x, frequencies, phases, in_features)[0]
+    for rows, block in source.blocks():
+        in_features = ops.products(block, weights[rows], matrix)
+        out[rows] = ops.rff_grad(block.x, frequencies, phases, in_features)[0]
     return out

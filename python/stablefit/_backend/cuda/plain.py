@@ -38,9 +38,9 @@ class Source:
 
     x: Tensor
     shift: Tensor
-    waves: tuple[Tensor, ...] = ()  # the frequencies and the phases, each of shape (p, k)
+    spectrum: tuple[Tensor, ...] = ()  # the frequencies and the phases, each of shape (p, k)
 
-    def parts(self) -> Iterator[tuple[slice, "Source"]]:
+    def blocks(self) -> Iterator[tuple[slice, "Source"]]:
         """Few enough rows at a time that temporaries stay small."""
         step = max(1, BLOCK_VALUES // len(self.shift))
         for start in range(0, len(self.x), step):
@@ -61,8 +61,8 @@ class Plain:
     def scores(self, source: Source, form: Tensor) -> Tensor:
         """uᵀ form u."""
         square, linear = form[1:, 1:].contiguous(), 2 * form[0, 1:]
-        parts = [product(z, square).add_(linear).mul_(z).sum(1) for _, z in self._blocks(source)]
-        return torch.cat(parts) + form[0, 0]
+        blocks = [product(z, square).add_(linear).mul_(z).sum(1) for _, z in self._blocks(source)]
+        return torch.cat(blocks) + form[0, 0]
 
     def products(self, source: Source, weights: Tensor, matrix: Tensor) -> Tensor:
         """w · matrix u, for a matrix with a row for each feature."""
@@ -83,8 +83,8 @@ class Plain:
         return in_x.contiguous(), in_frequencies.contiguous(), slope.sum(dim=0).contiguous()
 
     def features(self, source: Source) -> Tensor:
-        """Before the shift."""
-        return self.rff(source.x, *source.waves) if source.waves else source.x
+        """The features, before the shift is subtracted."""
+        return self.rff(source.x, *source.spectrum) if source.spectrum else source.x
 
     def _blocks(self, source: Source) -> Iterator[tuple[slice, Tensor]]:
-        return ((rows, self.features(part) - source.shift) for rows, part in source.parts())
+        return ((rows, self.features(block) - source.shift) for rows, block in source.blocks())

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from stablefit._backend import cuda
-from stablefit._backend.cuda import table
+from stablefit._backend.cuda import dispatch
 from stablefit._backend.cuda.check import self_check
 from stablefit._backend.cuda.launch import Kernels
 from stablefit._backend.cuda.plain import Plain
 from stablefit._utils.messages import warn
+from stablefit._utils.warning_classes import FallbackWarning
 
 _chosen: dict[torch.device, Plain] = {}
 _lock = threading.Lock()
@@ -42,7 +43,7 @@ def primitives(device: torch.device) -> Iterator[Plain]:
 def _choose(device: torch.device) -> Plain:
     try:
         module = import_module(cuda.MODULE)
-        self_check(Kernels(module, table.WIDEST), device)
+        self_check(Kernels(module, dispatch.WIDEST), device)
     except torch.OutOfMemoryError:
         raise  # says nothing about the kernels, so the next call checks again
     except (ImportError, RuntimeError) as error:
@@ -52,7 +53,7 @@ def _choose(device: torch.device) -> Plain:
         warn(
             f"stablefit's CUDA kernels are not used on {device}: {reason}. "
             "The same maths runs more slowly, in plain torch ops, and a weigher's step on the CPU.",
-            RuntimeWarning,
+            FallbackWarning,
         )
         return Plain()
     cuda.in_use[str(device)] = "kernels"

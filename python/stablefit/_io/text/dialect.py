@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 
 from stablefit._data.columns import unnamed
 from stablefit._io.options import MAX_INPUT_COLUMNS, Options
-from stablefit._io.text.furniture import units_rows
+from stablefit._io.text.non_data import units_rows, warn_of_header_rows
 from stablefit._io.text.split import Row, Splitter, choose_splitter, lines_of, usual_width
 from stablefit._io.text.values import is_number, is_word
 from stablefit._utils.messages import either, option
@@ -23,6 +23,7 @@ class Dialect:
     title_lines: int
     units_lines: int  # between the header and the data
     first_line: int  # the number of lines above the data
+    has_rows: bool = True
 
 
 def sniff(head: str, path: str, options: Options) -> Dialect:
@@ -34,9 +35,16 @@ def sniff(head: str, path: str, options: Options) -> Dialect:
         raise ValueError(f"{path} has {width:,} columns, and the limit is {MAX_INPUT_COLUMNS:,}.")
     body = [row for row in rows if len(row.cells) == width]
     numeric = [j for j in range(width) if _mostly_numbers([row.cells[j] for row in body[-60:]])]
-    top = rows[0] if options.skip_rows is not None else _top_row(rows, body, numeric)
+    if options.skip_rows is not None:
+        top = rows[0]
+    elif (options.header_rows or 1) > 1:  # a later row of the header may look more like names
+        top = next((row for row in body if row.filled > 1), body[0])
+    else:
+        top = _top_row(rows, body, numeric)
     below = [row for row in body if row.start > top.start]
     cells, has_header = _padded(top.cells, width, below), options.header
+    if options.header_rows is not None:
+        has_header = True
     if has_header is None:
         has_header = _is_header(cells, below, numeric)
     skipped = [row for row in rows if row.start < top.start]
@@ -61,10 +69,14 @@ def sniff(head: str, path: str, options: Options) -> Dialect:
             f"{splitter.delimiter!r}."
         )
     under = [row for row in rows if row.start > top.start]
-    data = under[units_rows(under, numeric, path, options.na_values) :]
-    first = data[0].start if data else top.end
+    if options.header_rows is None:
+        data = under[units_rows(under, numeric, path, options.na_values) :]
+        warn_of_header_rows(data, len(under) - len(data), numeric, path)
+    else:
+        data = under[options.header_rows - 1 :]
+    first = data[0].start if data else (under or [top])[-1].end
     names = [name or f"Unnamed: {j}" for j, name in enumerate(cells)]
-    return Dialect(splitter, names, numeric, True, top.start, first - top.end, first)
+    return Dialect(splitter, names, numeric, True, top.start, first - top.end, first, bool(data))
 
 
 def _check_quotes(head: str, skip: int, splitter: Splitter, path: str) -> None:
@@ -112,9 +124,13 @@ def _top_row(rows: list[Row], body: list[Row], numeric: list[int]) -> Row:
         and any(is_word(row.cells[j]) for j in numeric if j < len(row.cells))
     ]
     if wordy:  # the fullest, and of those the first after the last blank line
-        return max(wordy, key=lambda row: (row.filled, row.start - above.index(row)))
+        return max(wordy, key=lambda row: (row.filled, _blank_lines_above(row, above)))
     sparse = [row for row in above if len(row.cells) == width and not is_word(row.cells[0])]
     return (sparse or [first])[0]
+
+
+def _blank_lines_above(row: Row, rows: list[Row]) -> int:
+    return row.start - sum(other.end - other.start for other in rows if other.start < row.start)
 
 
 def _padded(cells: list[str], width: int, below: list[Row]) -> list[str]:

@@ -1,8 +1,8 @@
 """What a column of text holds, judged by all its rows."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -35,7 +35,7 @@ class Guess:
 
 @dataclass
 class Profile:
-    """Those of batches and of ranks add up."""
+    """Counts and examples of a text column's values. Those of batches and of ranks are merged."""
 
     present: int = 0  # values that are not missing
     numbers: int = 0
@@ -43,16 +43,20 @@ class Profile:
     like_dates: int = 0
     levels: set[str] = field(default_factory=set)  # stops growing once over _MOST_LEVELS
     words: set[str] = field(default_factory=set)  # a few of the values that are not numbers
+    units: Counter[str] = field(default_factory=Counter)  # values with % or with each currency
     # The first value, and its place, that is "word", "not ." (no number with a decimal point),
-    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "pointed", "fraction",
-    # "huge", "signed" or "fancy" (a plain cast would not read it).
+    # "not ,", "marked" (has a point or a comma), "padded" (with zeros), "fraction",
+    # "huge" or "fancy" (a plain cast would not read it).
     first: dict[str, str] = field(default_factory=dict)
 
     def merge(self, later: "Profile") -> None:
-        for name in ("present", "numbers", "dates", "like_dates"):
-            setattr(self, name, getattr(self, name) + getattr(later, name))
+        self.present += later.present
+        self.numbers += later.numbers
+        self.dates += later.dates
+        self.like_dates += later.like_dates
         self.levels |= later.levels
         self.words |= later.words
+        self.units += later.units
         self.first = later.first | self.first
 
     def add(self, text: Arrow, place: Place) -> None:
@@ -72,7 +76,7 @@ class Profile:
                 return note("padded", pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, "0")))
             pointed = r"^-?[0-9]{1,15}(\.0{1,2})?$"  # whole numbers, written as 12.0
             if "fraction" not in self.first and pc.all(matches(pointed)).as_py():
-                return note("pointed", pc.is_valid(text))
+                return
             if "not ," in self.first and "fraction" in self.first:
                 return
         else:
@@ -82,6 +86,9 @@ class Profile:
             note("word", words)
             note("not .", pc.and_(comma, pc.invert(point)))
             self.numbers += pc.sum(pc.invert(words)).as_py() or 0
+            with_units = text.filter(pc.and_not(matches(f"[{values.UNITS}]"), words))
+            for unit in values.UNITS if len(with_units) else ():
+                self.units += Counter({unit: pc.sum(pc.match_substring(with_units, unit)).as_py()})
             if pc.any(words).as_py():
                 self.dates += pc.sum(matches(values.DATE)).as_py()
                 self.like_dates += pc.sum(matches(values.LIKE_DATE)).as_py()
@@ -91,7 +98,6 @@ class Profile:
         note("marked", matches("[.,]"))
         note("fraction", pc.invert(matches("^[-+]?[0-9]+$")))
         note("huge", matches("^[-+]?[0-9]{19,}$"))
-        note("signed", pc.starts_with(text, "+"))
 
 
 def distinct(column: Arrow, most: int) -> list[str]:
@@ -103,8 +109,16 @@ class Guesser:
 
     def __init__(self, profiles: Iterable[Profile], given: str | None, semicolons: bool) -> None:
         clear = [profile.first for profile in profiles if "word" not in profile.first]
-        self._marks = {m for m, other in (".,", ",.") for first in clear if f"not {other}" in first}
+        # How many columns can only have a decimal point, and how many only a comma.
+        self.marks = Counter(
+            mark for mark, other in (".,", ",.") for first in clear if f"not {other}" in first
+        )
         self._given, self._semicolons = given, semicolons
+
+    @property
+    def usual_mark(self) -> str | None:
+        """The one that is given, or that the columns agree on."""
+        return self._given or (next(iter(self.marks)) if len(self.marks) == 1 else None)
 
     def guess(self, name: str, profile: Profile, asked: str, trained: str | None) -> Guess:
         """`asked` is "number", "use" or "auto". `trained` is the training files' decimal mark."""
@@ -128,8 +142,8 @@ class Guesser:
         if "word" in first and (asked == "number" or stray):
             raise ValueError(
                 f"Column {name!r} should hold numbers, but has {first['word']}. If that means a "
-                f"missing value, add it to {option('na_values')}. Otherwise mend it, or name the "
-                f"column in {option('categorical')} or {option('exclude')}."
+                f"missing value, add it to {option('na_values')}. Otherwise correct it, or name "
+                f"the column in {option('categorical')} or {option('exclude')}."
             )
         return Guess("category")
 
@@ -149,25 +163,14 @@ class Guesser:
             return ""
         if len(fitting) == 1:
             return fitting[0]
-        if len(self._marks) == 1:
-            return next(iter(self._marks))
+        if self.usual_mark:
+            return self.usual_mark
         if trained or ("fancy" not in first and not self._semicolons):
             return trained or "."
         raise ValueError(
             f"Column {name!r} has {first['marked']}, whose mark may be a decimal one or may group "
             f"thousands. Set {option('decimal')} to '.' or to ','."
         )
-
-    def plain_type(self, profile: Profile) -> Arrow:
-        """The numeric type that holds the text without loss, or None."""
-        first = profile.first
-        if profile.present == 0 or first.keys() & {"fancy", "padded", "huge", "signed"}:
-            return None
-        if "fraction" not in first:
-            return pa.float64() if "pointed" in first else pa.int64()
-        doubtful = "not ," not in first and (self._semicolons or "," in self._marks)
-        lossy = self._given == "," or _label_among(profile.levels)
-        return None if doubtful or lossy else pa.float64()
 
 
 def _label_among(levels: Collection[str]) -> str:
@@ -179,13 +182,3 @@ def _label_among(levels: Collection[str]) -> str:
     return min(
         (v for v in levels if re.fullmatch(r"\d+\.[1-9]0", v) and v[:-1] in levels), default=""
     )
-
-
-def typed_names(names: list[str | None]) -> Arrow:
-    """The values of key=value folders. Only a writer's own spelling of a gap is one."""
-    text = pa.array([None if v == "__HIVE_DEFAULT_PARTITION__" else v for v in names], pa.string())
-    if not pc.any(pc.match_substring_regex(text, r"(?i)^0\d|^nan|^inf|^\d+e\d")).as_py():
-        for kind in ("int64", "double", "bool", "date32", "timestamp[us]"):
-            with suppress(pa.ArrowInvalid):
-                return text.cast(kind)
-    return text

@@ -1,4 +1,4 @@
-"""How a text file's lines part into cells."""
+"""How a text file's lines are split into cells."""
 
 import csv
 import io
@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 from stablefit._io.options import Options
 from stablefit._io.text.values import is_number
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 NAMES = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 RULE = re.compile(r"(?=.*(---|===|───))[-=─+|:;,\s]*")  # a line drawn across the table
@@ -33,10 +36,12 @@ class Row:
 class Splitter:
     delimiter: str
     quoting: bool
-    padded: bool = False  # whether spaces after a delimiter are no part of a field
-    ends: tuple[int, ...] | None = None  # of aligned columns; if (), two spaces part any two
+    padded: bool = False  # whether spaces after a delimiter are skipped
+    # For a printed table, the positions at which its columns end. If (), or for a line that does
+    # not fit them, a run of two or more spaces separates the cells.
+    ends: tuple[int, ...] | None = None
 
-    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+    def reader(self, lines: Iterable[str], strict: bool = False) -> "Reader":
         if self.ends is not None:
             return csv.reader(map(self._with_tabs, lines), delimiter="\t", quotechar=None)
         if self.padded and self.delimiter == " ":

@@ -16,7 +16,9 @@ MISSING = frozenset(
 )
 
 _SPACES = " \u00a0\u202f\u2009'’"
-_CURRENCY = "[$€£¥₹][ \u00a0]?"
+_CURRENCY_SIGNS = "$€£¥₹"
+_CURRENCY = f"[{_CURRENCY_SIGNS}][ \u00a0]?"
+UNITS = "%" + _CURRENCY_SIGNS
 _MONTH = (
     "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
@@ -87,3 +89,11 @@ def numbers(text: Arrow, decimal: str) -> Arrow:
     bare = pc.replace_substring_regex(text, rf"[^-+0-9A-Za-z{decimal}]", "")
     bare = pc.replace_substring(pc.utf8_trim(bare, "-+"), ",", ".")
     return pc.divide(pc.multiply(bare.cast(pa.float64()), sign), scale)
+
+
+def number_of(cell: str, usual_mark: str) -> float | None:
+    """One cell's number, if it is one. `usual_mark` counts only if it could have either."""
+    for mark in (usual_mark, ".", ","):
+        if re.match(NUMBER[mark], cell.strip()):
+            return numbers(pa.array([cell.strip()]), mark)[0].as_py()
+    return None

@@ -2,20 +2,20 @@
 
 The model for a set of columns is x | y ~ Σₖ πₖ N(aₖ + bₖy, diag vₖ). A component's log-density is a
 quadratic form in u, and the M step needs only moments of u, so an EM step is one fused pass.
+The steps from one start run in `_native.fit_mixture`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from stablefit._backend import _native
-from stablefit._data.rows import SAMPLE_ROWS, Rows
+from stablefit._data.rows import SAMPLE_ROWS
+from stablefit._solvers.hrm.standardised import StandardisedRows
 from stablefit._utils.types import Array
-
-MixturePass = Callable[[Array, Array | None, Array], tuple[Array, float]]
 
 _RIDGE = 1e-9
 _MAX_STEPS = 60
@@ -24,104 +24,93 @@ _STEEP = 1e12  # turns a logistic function into a step
 
 
 @dataclass(frozen=True)
-class Data:
-    rows: Rows  # (targets, columns): float64, column-major, standardised
-    n_targets: int
-    count: float  # the number of rows that evidence is measured in
-    run_pass: MixturePass = _native.mixture_pass
-    labels: bool = False  # whether the targets are indicators of classes
+class Environments:
+    """How much better some columns fit with a link for each environment than with one for all."""
 
-    @cached_property
-    def moments(self) -> Array:
-        return self.rows.moments()
-
-    @cached_property
-    def sample(self) -> Rows:
-        return self.rows.sample()
-
-    def thinned(self) -> "Data":
-        """The same, or of very many rows a sample."""
-        return (
-            replace(self, rows=self.sample, count=min(self.count, SAMPLE_ROWS))
-            if len(self.rows.X) > SAMPLE_ROWS
-            else self
-        )
-
-    def split(self, X: Array, whole: Array, odds: Array) -> tuple[Array, float]:
-        """Each component's part of the moments `whole`, and the mean of log(1 + Σ exp odds)."""
-        parts, total = self.run_pass(X, self.rows.sample_weight, odds)
-        parts /= self.rows.total
-        last = whole - (parts if len(parts) == 1 else parts.sum(axis=0, keepdims=True))
-        return np.concatenate((parts, last)), total / self.rows.total
+    evidence: float  # G: twice the gain in log-likelihood over one environment, less BIC's penalty
+    gain: float  # that gain for each row, with no penalty
+    # For latent environments, each one's log-odds against the last, as K − 1 quadratic forms in u.
+    odds: Array | None = None
+    view_odds: Array | None = None  # the same, as forms in the variables of the `View`
 
 
 @dataclass(frozen=True)
-class Environments:
-    evidence: float  # G: twice the gain in log-likelihood over one environment, less BIC's penalty
-    gain: float  # that gain for each row, with no penalty
-    odds: Array | None = None  # (K − 1, u, u), for latent ones: log-odds against the last
-    seen_odds: Array | None = None  # the same on the view: (1, targets, its columns)
+class View:
+    """The rows in the variables of a mixture: 1, the regressors, and what is regressed on those."""
+
+    data: StandardisedRows
+    matrix: Array  # each variable as a column, which is a linear map of u
+    lead: int  # how many variables are regressed on, with the 1
+
+    @cached_property
+    def table(self) -> Array:
+        """The variables but the 1, for each row."""
+        return _native.combine_columns(self.data.rows.X, self.matrix[:, 1:])
+
+    @cached_property
+    def sample(self) -> Array:
+        if len(self.data.rows.X) <= SAMPLE_ROWS:
+            return self.table
+        return _native.combine_columns(self.data.sample.X, self.matrix[:, 1:])
+
+    @cached_property
+    def moments(self) -> Array:
+        return self.matrix.T @ self.data.moments @ self.matrix
 
 
-def view(data: Data, columns: Sequence[int], given: Sequence[int]) -> Array:
-    """The matrix that takes u to (1, targets, columns), less the columns' regression on `given`."""
-    lead, moments = list(range(1 + data.n_targets)), data.moments
-    matrix = np.eye(len(moments))[:, [*lead, *columns]]
+def view(data: StandardisedRows, columns: Sequence[int], given: Sequence[int]) -> View:
+    """The view of (1, targets, `columns`).
+
+    With `given`, each column is regressed on those columns and the targets together. What the
+    `given` ones contribute is subtracted, and the remainder is standardised again.
+    """
+    leading, moments = list(range(1 + data.n_targets)), data.moments
+    matrix = data.basis([*leading, *columns])
     if given:
-        regressors = [*given, *lead]
-        rows = moments[regressors]
-        fit = np.linalg.solve(rows[:, regressors] + _RIDGE * np.eye(len(rows)), rows[:, columns])
-        matrix[given, len(lead) :] = -fit[: len(given)]
-        matrix[:, len(lead) :] /= np.sqrt((matrix * (moments @ matrix)).sum(0)[len(lead) :] + 1e-6)
-    return matrix
+        first, regressors = len(leading), [*given, *leading]
+        cross = moments[regressors]
+        gram = cross[:, regressors] + _RIDGE * np.eye(len(cross))
+        matrix[given, first:] = -np.linalg.solve(gram, cross[:, columns])[: len(given)]
+        matrix[:, first:] /= np.sqrt((matrix * (moments @ matrix)).sum(0)[first:] + 1e-6)
+    return View(data, matrix, len(leading))
 
 
 def _evidence(
-    data: Data, whole: Array, likelihood: float, n_environments: int
+    view: View, whole: Array, likelihood: float, n_environments: int
 ) -> tuple[float, float]:
-    lead = 1 + data.n_targets
+    """G and the gain, from the mean log-likelihood with environments and the view's moments."""
+    lead, count = view.lead, view.data.count
     gain = 2 * float(likelihood - (_native.components(whole[None], lead)[1][0] * whole).sum())
     parameters = (n_environments - 1) * ((lead + 1) * (len(whole) - lead) + 1)
-    return data.count * gain - parameters * float(np.log(data.count)), gain
+    return count * gain - parameters * float(np.log(count)), gain
 
 
-def known(data: Data, parts: Array, matrix: Array) -> Environments:
-    """The evidence that the view's columns differ between environments with these moments."""
-    seen, shares = matrix.T @ parts @ matrix, parts[:, 0, 0]
-    likelihood = (_native.components(seen, 1 + data.n_targets)[1] * seen).sum() - shares @ np.log(
-        shares
-    )
-    return Environments(*_evidence(data, seen.sum(axis=0), likelihood, len(parts)))
+def known(view: View, group_moments: Array) -> Environments:
+    """The evidence that the view's columns differ between given environments."""
+    viewed, shares = view.matrix.T @ group_moments @ view.matrix, group_moments[:, 0, 0]
+    log_densities = _native.components(viewed, view.lead)[1]
+    # Those include the log of each share, which does not count when the environments are known.
+    likelihood = (log_densities * viewed).sum() - shares @ np.log(shares)
+    return Environments(*_evidence(view, viewed.sum(axis=0), likelihood, len(group_moments)))
 
 
-def latent(data: Data, matrix: Array, n_environments: int, starts: int | Array = 2) -> Environments:
-    """Fit the mixture to the view's columns, from the best of up to three starts, or from odds."""
-    lead, whole = 1 + data.n_targets, matrix.T @ data.moments @ matrix
-    X = project(data.rows.X, matrix)
+def latent(view: View, n_environments: int, starts: int | Array = 2) -> Environments:
+    """Fit the mixture to the view's columns, by EM.
+
+    `starts` is how many of the three fixed starts to try, or the log-odds of one to use instead.
+    """
+    rows, whole, matrix = view.data.rows, view.moments, view.matrix
+    fit = view.data.fit_mixture or _native.fit_mixture
+    problem = view.table, rows.sample_weight, rows.total, whole, view.lead
+    tried = islice(_starts(view, n_environments), starts) if isinstance(starts, int) else [starts]
     best, best_odds = -np.inf, np.empty(0)
-    tried = _starts(data, X, matrix, whole, n_environments)
-    for start in islice(tried, starts) if isinstance(starts, int) else [starts]:
-        parts = 0.9 * data.split(X, whole, start)[0] + 0.1 * whole / n_environments
-        likelihood = -np.inf
-        for _ in range(_MAX_STEPS):
-            forms = _native.components(parts, lead)[1]
-            odds, previous = forms[:-1] - forms[-1], likelihood
-            parts, likelihood = data.split(X, whole, odds)
-            likelihood += float(np.vdot(forms[-1], whole))
-            if likelihood - previous < _LEAST_GAIN:
-                break
+    for start in tried:
+        odds, likelihood = fit(*problem, start, _MAX_STEPS, _LEAST_GAIN)
         if likelihood > best + 1e-9:
             best, best_odds = likelihood, odds
     return Environments(
-        *_evidence(data, whole, best, n_environments), matrix @ best_odds @ matrix.T, best_odds
+        *_evidence(view, whole, best, n_environments), matrix @ best_odds @ matrix.T, best_odds
     )
-
-
-def project(X: Array, matrix: Array) -> Array:
-    linear = matrix[1:, 1:]
-    if np.count_nonzero(linear) == linear.shape[1]:
-        return X.T[linear.argmax(axis=0)].T
-    return (linear.T @ X.T).T
 
 
 def _quantiles(values: Array, levels: Array, weights: Array | None) -> Array:
@@ -131,21 +120,25 @@ def _quantiles(values: Array, levels: Array, weights: Array | None) -> Array:
     return np.partition(values, places)[places]  # the same, in a quarter of the time
 
 
-def _starts(data: Data, X: Array, matrix: Array, whole: Array, count: int) -> Iterator[Array]:
-    """Hard splits, as steep log-odds: by the size of the residuals, by their slope on y, and
-    with a minority whose slope runs against the others'."""
-    residuals = _native.components(whole[None], 1 + data.n_targets)[0][0]
+def _starts(view: View, count: int) -> Iterator[Array]:
+    """Three ways to assign the rows to `count` environments, as steep log-odds.
+
+    Each cuts a score at its quantiles: the squared residual, for unequal noise; the residual times
+    y, for unequal slopes; and the residual times minus the fit, for a minority with the opposite
+    slope.
+    """
+    whole = view.moments
+    residuals = _native.components(whole[None], view.lead)[0][0]
     slope = np.outer(residuals[:, 0], np.eye(len(whole))[1])
     even = np.arange(1, count) / count
-    sample = X if len(X) <= SAMPLE_ROWS else project(data.sample.X, matrix)
-    against = np.outer(residuals[:, 0], residuals[:, 0] * (np.arange(len(whole)) <= data.n_targets))
+    against = np.outer(residuals[:, 0], residuals[:, 0] * (np.arange(len(whole)) < view.lead))
     for form, levels in [
         (residuals @ residuals.T, 1 - 0.4 * even[::-1]),
         (slope + slope.T, even),
         (against + against.T, 1 - 0.2 * even[::-1]),
     ]:
-        values = _native.row_scores(sample, None, form)
-        cuts = _quantiles(values, levels - 1e-9, data.sample.sample_weight) + 1e-8
+        values = _native.row_scores(view.sample, None, form)
+        cuts = _quantiles(values, levels - 1e-9, view.data.sample.sample_weight) + 1e-8
         # Component k scores k · value − (the first k cuts), so it wins just above the k-th.
         scores = np.arange(count)[:, None, None] * form
         scores[1:, 0, 0] -= np.cumsum(cuts)
