@@ -4,6 +4,7 @@ python benchmarks/fits.py
 """
 
 import timeit
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -55,9 +56,26 @@ def nearly_separable(rng, n, p):
     print(f"| `CRLRClassifier`, on nearly separable classes | {n:,} × {p} | {cost} |")
 
 
+def diagnosis(rng, n):
+    X, shop = rng.standard_normal((n, 10)), rng.integers(300, size=n)
+    y = X[:, :3].sum(axis=1) + rng.standard_normal(300)[shop] + rng.standard_normal(n)
+    many, few = (pd.qcut(y, count, labels=False).astype(str) for count in (128, 16))
+    cost = ratio(lambda: sf.diagnose(X, many), lambda: sf.diagnose(X, few))
+    print(f"| `diagnose` of 128 classes, over that of 16 | {n:,} × 10 | {cost} |")
+    frame = pd.DataFrame(X).add_prefix("x").assign(shop=pd.Categorical(shop))
+    tracemalloc.start()
+    sf.diagnose(frame, y)
+    copies = tracemalloc.get_traced_memory()[1] / (8 * n * 310)
+    tracemalloc.stop()
+    print(
+        f"| `diagnose` with 300 levels: peak memory in dense copies | {n:,} × 11 | {copies:.1f} |"
+    )
+
+
 if __name__ == "__main__":
     print("| fit | table | time over the plain job's |\n|---|---|---|")
     with threadpool_limits(1):
         category(np.random.default_rng(1000))
         wide(np.random.default_rng(1000), 4800, 128)
         nearly_separable(np.random.default_rng(1000), 4800, 128)
+        diagnosis(np.random.default_rng(1000), 20_000)

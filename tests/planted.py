@@ -40,3 +40,34 @@ def sites(n=600, seed=0, agreement=(0.9, 0.8, 0.1)):
     y = frame["a"].to_numpy() - frame["b"].to_numpy() / 2 + rng.standard_normal(len(site))
     agrees = rng.random(len(site)) < np.array(agreement)[site]
     return frame.assign(flag=np.where(agrees == (y > 0), "up", "down")), y, site
+
+
+def with_effect(seed=0, n=2000, weak=3.0):
+    """Four causes, and a column that follows the target with more noise in a fifth of the rows."""
+    rng = np.random.default_rng(seed)
+    causes = rng.standard_normal((n, 4))
+    y = causes.sum(axis=1) + rng.standard_normal(n)
+    noise = rng.standard_normal(n) * np.where(rng.random(n) < 0.2, weak, 0.3)
+    return np.column_stack([causes, y + noise]), y
+
+
+def one_cause(seed=0, n=600):
+    """A strong cause beside two weak ones, and flags for a fifth of the rows."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 4))
+    return X, X[:, :3] @ [3, 0.2, 0.1] + rng.standard_normal(n), rng.random(n) < 0.2
+
+
+def sensors(n=500, seed=0, noise=0.1):
+    """Five readings of one quantity."""
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((n, 1)) + noise * rng.standard_normal((n, 5))
+
+
+def one_bad_site(seed=0, n=400, offset=3.0):
+    """Column 1 reads the target, with an offset at one site of twelve."""
+    rng, site = np.random.default_rng(seed), np.repeat(range(12), n)
+    cause = rng.standard_normal(len(site))
+    y = cause + rng.standard_normal(len(site))
+    reading = y + 0.7 * rng.standard_normal(len(site)) + offset * (site == 0)
+    return np.column_stack([cause, reading]), y, site

@@ -10,15 +10,17 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import light_tunnel
 import numpy as np
 import pandas as pd
 import real_tables
 from matplotlib import pyplot
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 import stablefit as sf
+from stablefit.exceptions import RepairWarning, SelectionWarning, UnseenLevelWarning
 
 KINDS, NOISES = ("noisy", "reversed"), (0.25, 0.5, 1, 2, 4)
 
@@ -34,15 +36,25 @@ def models(y):
         "DWR": dwr(),
         "HRM": hrm(),
         "Selector": make_pipeline(sf.StableSelector(task=task), dwr(min_ess=1)),
+        "Repair": make_pipeline(sf.ColumnRepair(), dwr(min_ess=1)),
         "Boosting": trees(random_state=0),
     }
 
 
+def in_batches(predict, test):
+    """The output for each row, from one call for each environment, as `ColumnRepair` needs."""
+    batches = [np.flatnonzero(test.environments == label) for label in np.unique(test.environments)]
+    outputs = np.concatenate([predict(test.X.iloc[rows]) for rows in batches])
+    return outputs[np.argsort(np.concatenate(batches))]
+
+
 def error(model, test):
     """RMSE or log loss, as the mean over the test environments."""
-    if test.y.dtype.kind == "f":
-        return sf.metrics.environment_errors(test.y, model.predict(test.X), test.environments).mean
-    output, options = model.predict_proba(test.X), {"metric": "log_loss", "classes": model.classes_}
+    predict, options = model.predict, {}
+    if test.y.dtype.kind != "f":
+        predict, options = model.predict_proba, {"metric": "log_loss", "classes": model.classes_}
+    repairs = isinstance(model, Pipeline) and isinstance(model[0], sf.ColumnRepair)
+    output = in_batches(predict, test) if repairs else predict(test.X)
     return sf.metrics.environment_errors(test.y, output, test.environments, **options).mean
 
 
@@ -136,26 +148,26 @@ def matched(tasks):
     show(summary(pd.DataFrame(logs).T), "")
 
 
-def alarms(tasks):
-    """How often the diagnosis acts on tables in which nothing was planted."""
-    found = [models(y)["Stable"].fit(X, y).diagnosis_ for X, y in real_tables.assorted()]
-    costs = sorted(f"{np.sqrt(1 + d.cost):.2f}" for d in found if d.unstable)
-    print(f"\nIt acted on {len(costs)} of {len(found):,} tables. Training RMSE ratios: {costs}")
+def draw_ratios(axes, ratios, title, label):
+    """A row for each method, with a point for each task."""
+    for row, name in enumerate(ratios):
+        spread = row + np.linspace(-0.22, 0.22, len(ratios))
+        axes.plot(ratios[name], spread, "o", color="#0b6bb5", markersize=3, alpha=0.6)
+    axes.axvline(1, color="black", linewidth=0.6)
+    axes.set_yticks(range(ratios.shape[1]), ratios.columns)
+    axes.set(title=title, xlabel=label, xscale="log", xlim=(0.17, 2.6))
+    axes.set_xticks([0.25, 0.5, 1, 2], ["0.25", "0.5", "1", "2"])
+    axes.invert_yaxis()
 
 
-def draw(results, path):
+def draw(results, tunnel, path):
     figure, panels = pyplot.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
-    titles = {"one": "Trained on one environment", "all-but-one": "Trained on all but one"}
-    for axes, (key, title) in zip(panels, titles.items(), strict=False):
-        by_task = results[key].groupby(level=0).mean()
-        for row, name in enumerate(by_task):
-            spread = row + np.linspace(-0.22, 0.22, len(by_task))
-            axes.plot(np.exp(by_task[name]), spread, "o", color="#0b6bb5", markersize=3, alpha=0.6)
-        axes.axvline(1, color="black", linewidth=0.6)
-        axes.set_yticks(range(by_task.shape[1]), by_task.columns)
-        axes.set(title=title, xlabel="each task's error over the plain model's", xscale="log")
-        axes.set_xticks([0.5, 0.7, 1, 1.5, 2, 3], ["0.5", "0.7", "1", "1.5", "2", "3"])
-        axes.invert_yaxis()
+    by_task = np.exp(results["one"].groupby(level=0).mean())
+    title, label = f"{len(by_task)} ordinary tasks", "each task's error over the plain model's"
+    draw_ratios(panels[0], by_task, title, label)
+    worst = tunnel["worst"].unstack(level=0)[by_task.columns]
+    title, label = "One apparatus, with disturbed sensors", "each sensor's worst error, likewise"
+    draw_ratios(panels[1], worst, title, label)
     for name in ("Plain", "Boosting", "HRM", "Stable"):
         both = results["planted"][name].to_numpy(float).reshape(2, -1)
         panels[2].loglog(NOISES, np.sqrt(both.prod(axis=0)), marker="o", label=name)
@@ -175,20 +187,22 @@ if __name__ == "__main__":
     tables = {
         "one": partial(shifted, split=real_tables.train_on_one, given=False),
         "all-but-one": partial(shifted, split=real_tables.train_on_all_but_one, given=True),
-        **{function.__name__: function for function in (planted, strength, matched, alarms)},
+        **{function.__name__: function for function in (planted, strength, matched)},
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--tasks", nargs="+", choices=real_tables.TASKS, metavar="TASK")
-    parser.add_argument("--plot", type=Path, help="needs the first three tables")
+    parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
-    if options.plot and not set(list(tables)[:3]) <= set(options.only):
-        parser.error("--plot needs the tables one, all-but-one and planted")
-    warnings.filterwarnings("ignore", "Column .* no training rows|No column has a significant")
+    if options.plot and not ({"one", "planted"} <= set(options.only) and options.data):
+        parser.error("--plot needs --data, and the tables one and planted")
+    for category in (UnseenLevelWarning, SelectionWarning, RepairWarning):
+        warnings.simplefilter("ignore", category)
     chosen = {name: real_tables.TASKS[name] for name in options.tasks or real_tables.TASKS}
     loaded = {name: real_tables.load(task, options.data) for name, task in chosen.items()}
     loaded = {name: whole for name, whole in loaded.items() if whole is not None}
     results = {name: tables[name](loaded) for name in options.only}
     if options.plot:
-        draw(results, options.plot)
+        mild = light_tunnel.TRAININGS["all but the `strong` conditions"]
+        draw(results, light_tunnel.ratios(options.data, mild), options.plot)

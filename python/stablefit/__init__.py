@@ -13,6 +13,7 @@ _HOMES = {
     "_estimators.dwr": ["DWRClassifier", "DWRRegressor"],
     "_estimators.hrm": ["HRMClassifier", "HRMRegressor"],
     "_estimators.path": ["ess_grid", "ess_path"],
+    "_estimators.repair": ["ColumnRepair"],
     "_estimators.reweighted": ["Reweighted"],
     "_estimators.robust": ["SALRegressor"],
     "_estimators.selector": ["StableSelector"],

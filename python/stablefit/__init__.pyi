@@ -18,6 +18,7 @@ from stablefit._estimators.hrm import HRMClassifier as HRMClassifier
 from stablefit._estimators.hrm import HRMRegressor as HRMRegressor
 from stablefit._estimators.path import ess_grid as ess_grid
 from stablefit._estimators.path import ess_path as ess_path
+from stablefit._estimators.repair import ColumnRepair as ColumnRepair
 from stablefit._estimators.reweighted import Reweighted as Reweighted
 from stablefit._estimators.robust import SALRegressor as SALRegressor
 from stablefit._estimators.selector import StableSelector as StableSelector

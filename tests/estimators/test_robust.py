@@ -6,7 +6,7 @@ from sklearn.linear_model import LinearRegression
 import stablefit as sf
 from reference.dual import standardised
 from stablefit.baselines import DRO, EIIL, IRM
-from support import assert_close
+from support import assert_close, correlated
 
 MODELS = [IRM(), EIIL(), DRO(), sf.SALRegressor()]
 
@@ -76,3 +76,19 @@ def test_weights_scales_and_awkward_columns(data, model):
 def test_environments_are_required(data, model):
     with pytest.raises(ValueError, match="needs environments"):
         model.fit(*data[0][:2])
+
+
+def test_eiil_finds_the_split_that_gradient_ascent_does():
+    """The paper learns soft assignments that maximise the IRM penalty of least squares."""
+    X = correlated(300, 3)
+    y = X.sum(axis=1) + np.random.default_rng(1).standard_normal(300)
+    fitted = LinearRegression().fit(X, y - y.mean()).predict(X)
+    violation, logits = (
+        fitted * (fitted - (y - y.mean())),
+        np.random.default_rng(2).normal(size=300),
+    )
+    for _ in range(200):
+        share = 1 / (1 + np.exp(-logits))
+        logits += 0.1 * np.sign((share @ violation - (1 - share) @ violation) * violation)
+    agrees = (logits > 0) == sf.baselines.EIIL().fit(X, y).environments_
+    assert agrees.all() or not agrees.any()

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 
 import stablefit as sf
 from planted import correlated_causes, echo, wages
-from stablefit._solvers.selection import Fit
+from stablefit._solvers.evidence.sandwich import Fit
 from support import assert_close, correlated, finite_differences, uneven_weights, worst_error
 
 
@@ -88,7 +88,7 @@ def test_covariances_come_from_the_derivatives_in_the_rows_counts():
 
     weights = uneven_weights(30), 1.0
     weighted, plain = (np.array([influence(w, j) for j in range(3)]) for w in weights)
-    first, second = (Fit.of(table, 2, w, counts) for w in weights)
+    first, second = (Fit(table, 2, np.arange(3, 6), counts, w) for w in weights)
     assert_close(first.covariance(second, 1), (weighted * counts) @ plain.T, 1e-6)
     assert_close(first.covariance(first, 1), (weighted * counts) @ weighted.T, 1e-6)
 

@@ -15,7 +15,9 @@ from support import assert_close, uneven_weights
 
 
 @pytest.mark.filterwarnings(
-    "ignore:DVD was given no", "ignore:StableSelector keeps", "ignore:No column has a"
+    "ignore:DVD was given no",
+    "ignore::stablefit.exceptions.SelectionWarning",
+    "ignore::stablefit.exceptions.RepairWarning",
 )
 @parametrize_with_checks(
     [
@@ -27,6 +29,7 @@ from support import assert_close, uneven_weights
         sf.SRDO(),
         sf.DVD(),
         sf.StableSelector(),
+        sf.ColumnRepair(),
         sf.StableRegressor(),
         sf.StableClassifier(),
         sf.StableRegressor(Ridge()),

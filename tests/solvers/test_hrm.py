@@ -5,9 +5,9 @@ from scipy.stats import norm
 from stablefit._backend import _native
 from stablefit._data.rows import Rows
 from stablefit._solvers import robust
-from stablefit._solvers.hrm import mixture
+from stablefit._solvers.evidence import mixture
+from stablefit._solvers.evidence.standardised import StandardisedRows
 from stablefit._solvers.hrm.gates import Gates
-from stablefit._solvers.hrm.standardised import StandardisedRows
 from stablefit._solvers.linear import environment_moments
 from support import assert_close, correlated, finite_differences
 
@@ -60,7 +60,7 @@ def test_em_finds_the_noise_levels_and_their_evidence():
     rng = np.random.default_rng(0)
     y, deviation = rng.standard_normal(20_000), np.repeat([0.3, 2], [15_000, 5000])
     x = 0.5 * y + deviation * rng.standard_normal(20_000)
-    data = StandardisedRows(Rows(np.column_stack([y, x])), 1, 20_000)
+    data = StandardisedRows(Rows(np.column_stack([y, x])), 1, 20_000, np.full(2, 99))
     found = mixture.latent(mixture.view(data, [2], []), 2)
     group_moments = data.split(data.rows.X, data.moments, found.odds)
     assert sorted(group_moments[:, 0, 0]) == pytest.approx([0.25, 0.75], abs=0.015)

@@ -157,8 +157,8 @@ def diagnosis_json(
     found: Any, target: str, unused: Mapping[str, str], skipped: Mapping[str, str]
 ) -> str:
     content = {"format": "stablefit.diagnosis", "version": 1, "target": target}
-    summary = {"unstable": found.unstable, "advice": found.advice, "left_out": unused}
-    summary["skipped_files"] = skipped
+    summary = {"unstable": found.unstable, "leaks": found.leaks, "advice": found.advice}
+    summary |= {"left_out": unused, "skipped_files": skipped}
     return json.dumps(content | summary | asdict(found), allow_nan=False) + "\n"
 
 

@@ -12,7 +12,6 @@ from stablefit._backend.packed import is_sparse
 from stablefit._data import encoder
 from stablefit._data.columns import Batches, InMemory, as_frame, unnamed
 from stablefit._data.comm import ALONE, Comm
-from stablefit._data.device import to_host
 from stablefit._data.disk import RowArray, join, release, row_blocks
 from stablefit._data.rank_rows import relative_weights, rows_among
 from stablefit._data.row_order import RowIndex, common_index
@@ -24,7 +23,7 @@ from stablefit._data.schema import (
     Schema,
     unmatched_columns,
 )
-from stablefit._data.vectors import complete_rows, rows_of
+from stablefit._data.vectors import complete_rows, plain_vector, rows_of
 from stablefit._utils.messages import find_columns, warn
 from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 from stablefit._utils.validation import check_choice, check_width
@@ -74,6 +73,7 @@ class EncodedTable:
     kept: Array | None = None  # which of the input's rows those are, if some were dropped
     unknowns: Unknowns | None = None  # if they are new rows
     index: RowIndex | None = None  # of the input's rows, if they are training rows from pandas
+    encoded: encoder.Encoded | None = None  # what `rows` was made from, with nothing filled
 
     def spread(self, values: Array) -> Array:
         """A float for each of the input's rows, with 0 for those that were dropped."""
@@ -118,7 +118,7 @@ def learn_table(
     `matched` are the keys of the only columns that the weights will depend on, if not all.
     """
     index = common_index(X, y=y, sample_weight=sample_weight, environments=environments)
-    missing, y, sample_weight = estimator.missing, to_host(y), to_host(sample_weight)
+    missing, y, sample_weight = estimator.missing, plain_vector(y), plain_vector(sample_weight)
     with comm.together():
         check_choice(missing, "missing", encoder.POLICIES)
         source = InMemory(X, int(comm.size == 1), _takes_packed(estimator))
@@ -141,9 +141,10 @@ def learn_table(
     named = source.named and all(isinstance(name, str) for name in source.frame.columns)
     note_columns(estimator, schema, named)
     X = encoder.matrix(encoded, source.names, schema, on_disk=source.on_disk)
-    if not hasattr(estimator, "weigh"):  # only weighers work in blocks
-        X = _whole(estimator, X)
-    return EncodedTable(rows_among(comm, X, weights), schema, y, encoded.kept, index=index)
+    if hasattr(estimator, "weigh"):  # only weighers work in blocks
+        return EncodedTable(rows_among(comm, X, weights), schema, y, encoded.kept, index=index)
+    rows = rows_among(comm, _whole(estimator, X), weights)
+    return EncodedTable(rows, schema, y, encoded.kept, index=index, encoded=encoded)
 
 
 def schema_among(
@@ -221,13 +222,19 @@ def match_columns(
     return names
 
 
-def in_training_order(estimator: Estimator, X: TableLike) -> TableLike:
-    """A frame with the training columns alone, for code that takes them by position."""
-    columns, frame = list(getattr(estimator, "feature_names_in_", ())), as_frame(X)
-    if frame is None or not set(columns) & set(frame.columns):
+def in_training_order(estimator: Estimator, X: TableLike, schema: Schema | None) -> TableLike:
+    """A frame with the training columns alone, for code that takes them by position.
+
+    The schema also has the names that are not text, which ``feature_names_in_`` never holds.
+    """
+    columns = schema.columns if schema else list(getattr(estimator, "feature_names_in_", ()))
+    frame = as_frame(X)
+    names = [] if frame is None else [str(name) for name in frame.columns]
+    if not set(columns) & set(names):
         return X
-    asker = f"The fitted {type(estimator).__name__}"
-    return frame[:, find_columns(columns, list(map(str, frame.columns)), asker)].to_native()
+    find_columns(columns, names, f"The fitted {type(estimator).__name__}")
+    positions = {name: j for j, name in enumerate(names)}
+    return frame[:, [positions[name] for name in columns]].to_native()
 
 
 def read_table(
@@ -241,7 +248,7 @@ def read_table(
     source = InMemory(X, sparse=_takes_packed(estimator))
     missing = schema.missing_policy(estimator.missing)
     common_index(X, y=y, sample_weight=sample_weight)
-    y, sample_weight = to_host(y), to_host(sample_weight)
+    y, sample_weight = plain_vector(y), plain_vector(sample_weight)
     complete = complete_rows([y, sample_weight], source.n_rows) if missing == "drop" else None
     table = _read(estimator, source, schema, missing, complete)
     rows, kept = table.rows.X, table.kept

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
+from stablefit._data.device import to_host
 from stablefit._utils.types import Array, Estimator, VectorLike
 from stablefit._utils.validation import (
     as_vector,
@@ -14,6 +15,7 @@ from stablefit._utils.validation import (
     is_missing,
     label_codes,
     looks_like_classes,
+    unmasked,
 )
 
 MAX_ENVIRONMENTS = 256
@@ -21,12 +23,26 @@ MAX_CLASSES = 1024
 _MAX_INDICATORS = 256
 
 
+def plain_vector(vector: VectorLike) -> VectorLike:
+    """In the host's memory, and with a missing value wherever a mask hides one."""
+    return unmasked(to_host(vector))
+
+
+def to_score(vector: VectorLike, name: str) -> VectorLike:
+    """For scikit-learn's metrics, which can read neither a GPU's memory nor a mask."""
+    if np.ma.is_masked(vector):
+        raise ValueError(
+            f"{name} has masked entries, which cannot be scored. Leave their rows out."
+        )
+    return to_host(vector)
+
+
 def complete_rows(vectors: Sequence[VectorLike], n_rows: int) -> Array | None:
     """The rows in which no vector has a missing value, or None if that is all of them."""
     complete = np.ones(n_rows, bool)
     for vector in vectors:
         if vector is not None and not is_tables(vector) and len(np.atleast_1d(vector)) == n_rows:
-            complete &= ~is_missing(np.asarray(vector)).reshape(n_rows, -1).any(axis=1)
+            complete &= ~is_missing(np.asarray(unmasked(vector))).reshape(n_rows, -1).any(axis=1)
     return None if complete.all() else complete
 
 
@@ -39,7 +55,7 @@ def rows_of(vector: VectorLike, kept: Array | None, name: str) -> VectorLike:
     """Its values for the rows that were kept."""
     if kept is None or vector is None or is_tables(vector):
         return vector
-    values = np.atleast_1d(vector)
+    values = np.atleast_1d(unmasked(vector))
     if len(values) != len(kept):
         raise ValueError(f"{name} has {len(values)} rows, but X has {len(kept)}.")
     # Missing values may have turned flags or numbers into objects.
@@ -70,7 +86,7 @@ def target_column(estimator: Estimator, y: VectorLike, n_rows: int) -> Array:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None."
         )
-    column = column_or_1d(y, warn=True)
+    column = column_or_1d(unmasked(y), warn=True)
     if len(column) != n_rows:
         raise ValueError(f"y has {len(column)} rows, but X has {n_rows}.")
     return column

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from stablefit._solvers.evidence.table import Check
 from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.messages import some
 
@@ -41,6 +42,11 @@ class Finding:
         The relative change in the held-out environments' error without it.
     effects, std_errors : dict
         `effect` and its standard error, in each given environment where the column varies.
+    leak : str or None
+        How the column gives the target away, if it does.
+    checks : tuple
+        Its rows of the table of evidence, each with a ``test``, a ``name``, a ``statistic``, its
+        ``limit``, and whether it ``passed``. A test stops at the first check that does not.
     """
 
     kind: str | None
@@ -54,6 +60,20 @@ class Finding:
     held_out_change: float | None = None
     effects: dict[Hashable, float] = field(default_factory=dict)
     std_errors: dict[Hashable, float] = field(default_factory=dict)
+    leak: str | None = None
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """Columns without which the worst held-out environment does better, though not all do.
+
+    The changes are relative, in the RMSE of least squares.
+    """
+
+    columns: list[Hashable]
+    worst_change: float
+    mean_change: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +84,8 @@ class Diagnosis(Displayed):
     ----------
     unstable : list
         The columns to drop: their names, or their positions if X had no names.
+    leaks : list
+        The columns that give the target away. This is advice only, and no estimator drops them.
     advice : str
     columns : dict
         From each column's name or position to a `Finding`.
@@ -75,6 +97,9 @@ class Diagnosis(Displayed):
         False if the rows were too few for the columns, or the target was constant.
     n_rows : int
     environments : list
+    trade_off : TradeOff or None
+        Further ``columns`` whose loss would help the worst environment, with the ``worst_change``
+        and the ``mean_change`` in the held-out error.
     """
 
     columns: dict[Hashable, Finding]
@@ -83,29 +108,46 @@ class Diagnosis(Displayed):
     tested: bool
     n_rows: int
     environments: list[Hashable]
+    trade_off: TradeOff | None = None
 
     @property
     def unstable(self) -> list[Any]:
         return [name for name, finding in self.columns.items() if finding.kind]
 
     @property
+    def leaks(self) -> list[Hashable]:
+        return [name for name, finding in self.columns.items() if finding.leak]
+
+    @property
     def advice(self) -> str:
-        if not self.tested:
-            return (
-                "Nothing could be tested: that needs five rows for each column or level, and a "
-                "target that varies. Use the plain model, or get more rows."
-            )
         steps = []
+        if leaks := self.leaks:
+            steps.append(
+                f"The target leaks through {_named(leaks)}. Leave out whatever will not be known "
+                "when you predict, and diagnose again."
+            )
+        if not self.tested:
+            steps.append(
+                f"Nothing {'else ' if leaks else ''}could be tested: that needs five rows for each "
+                "column or level, and a target that varies. Use the plain model, or get more rows."
+            )
         if unstable := self.unstable:
             steps.append(
-                f"Drop {'column' if len(unstable) == 1 else 'columns'} {some(unstable, 8)} if new "
-                f"rows may differ from these. That adds {self.cost:.0%} to the squared error on "
-                "rows like these, so keep them all if nothing will change."
+                f"Drop {_named(unstable)} if new rows may differ from these. That adds "
+                f"{self.cost:.0%} to the squared error on rows like these, so keep them all if "
+                "nothing will change."
             )
         if self.min_ess < 1:
             steps.append(
                 f"Weight the rows with Decorrelator(min_ess={self.min_ess:g}), which lowered the "
                 "error in the environments that were left out."
+            )
+        if trade := self.trade_off:
+            steps.append(
+                f"Without {_named(trade.columns)}, the error is {-trade.worst_change:.0%} lower in "
+                f"the worst environment that was left out, and {abs(trade.mean_change):.0%} "
+                f"{'higher' if trade.mean_change > 0 else 'lower'} on average. If the worst case "
+                "matters most, try HRMRegressor or HRMClassifier with these environments."
             )
         return " ".join(steps) or "Nothing found: use the plain model."
 
@@ -118,7 +160,8 @@ class Diagnosis(Displayed):
             for name, finding in self.columns.items()
             if finding.kind
         ]
-        return [size, self.advice, *reasons]
+        leaks = [f"Column {name!r} is a leak: {self.columns[name].leak}." for name in self.leaks]
+        return [size, self.advice, *leaks, *reasons]
 
     def _tables(self) -> list[TextTable]:
         if not self.tested:
@@ -128,10 +171,7 @@ class Diagnosis(Displayed):
         return [self._verdicts(), self._effects_by_environment()]
 
     def _verdicts(self) -> TextTable:
-        notes = {
-            name: f"UNSTABLE ({finding.kind})" if finding.kind else f"kept; {finding.evidence}"
-            for name, finding in self.columns.items()
-        }
+        notes = {name: _verdict(finding) for name, finding in self.columns.items()}
         width = max(map(len, notes.values()))
         rows = [("Column", "effect", "cost to drop", "verdict".ljust(width))]
         for name, finding in self.columns.items():
@@ -151,3 +191,13 @@ class Diagnosis(Displayed):
             ]
             rows.append((str(name), *cells, "-" if change is None else f"{change:+z.1%}"))
         return rows
+
+
+def _named(columns: list[Hashable]) -> str:
+    return f"{'column' if len(columns) == 1 else 'columns'} {some(columns, 8)}"
+
+
+def _verdict(finding: Finding) -> str:
+    if finding.kind:
+        return f"UNSTABLE ({finding.kind}){', LEAK' if finding.leak else ''}"
+    return "LEAK" if finding.leak else f"kept; {finding.evidence}"

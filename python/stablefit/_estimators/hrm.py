@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Self
 
 import numpy as np
@@ -21,13 +20,10 @@ from stablefit._estimators.linear import (
     LinearSolver,
 )
 from stablefit._estimators.selecting import Selecting
-from stablefit._solvers.hrm.effects import LEAST_VALUES
+from stablefit._solvers.evidence import limits
+from stablefit._solvers.evidence.standardised import FitMixture, prepare
 from stablefit._solvers.hrm.search import Search
-from stablefit._solvers.hrm.standardised import ROWS_PER_COLUMN, FitMixture, prepare
-from stablefit._solvers.hrm.verdict import FOR_LABELS, FOR_VALUES, Thresholds
 from stablefit._solvers.linear import environment_moments, least_squares, logistic
-from stablefit._solvers.nonlinear_terms import MIMICS_IN_MOST_ROWS, MIMICS_LABELS
-from stablefit._solvers.selection import Selection
 from stablefit._utils.types import Array, TableLike, VectorLike
 from stablefit._utils.validation import check_number, check_width
 
@@ -39,7 +35,6 @@ class _HRM(Selecting, LinearModel):
     _fit_model: LinearSolver
     _target_columns: Callable[..., Array]
     _alpha: float
-    _thresholds: Thresholds
     # The benchmark sets this to a NumPy version of EM, to time the same search on it.
     _fit_mixture: FitMixture | None = None
 
@@ -86,32 +81,18 @@ class _HRM(Selecting, LinearModel):
         if environments is not None:
             given = read_environments(environments, table.kept, len(matrix), sample_weight)
 
-        data, n_values = prepare(table.rows, targets, schema.names, count)
-        data, n_targets = replace(data, fit_mixture=self._fit_mixture), data.n_targets
+        data = prepare(table.rows, targets, schema.names, count).discounted()
+        data = replace(data, fit_mixture=self._fit_mixture)
         # Inside the search a column is its position in u = (1, targets, columns).
-        positions = np.arange(matrix.shape[1]) + 1 + n_targets
+        positions = data.first + np.arange(data.width)
         numeric = np.array([category is None for category in schema.categories])[schema.sources]
-        testable = numeric & (n_values[n_targets:] >= (2 if given else LEAST_VALUES))
-        enough = (
-            count >= ROWS_PER_COLUMN * (len(positions) + n_targets)
-            and n_values[:n_targets].max() > 1
-        )
-
-        @cache
-        def stand_ins() -> set[int]:
-            selection = Selection.of(data, schema.sources, n_values[n_targets:])
-            limits = MIMICS_LABELS if data.labels else MIMICS_IN_MOST_ROWS
-            found = selection.run(judge=lambda _, fit: fit.within(limits)).stand_in
-            return set(positions[found].tolist())
-
+        eligible = numeric & (data.column_values >= (2 if given else limits.LEAST_VALUES))
         search = Search(
             data,
-            kept=set(positions.tolist()),
-            eligible=positions[testable & enough].tolist(),
+            schema.sources,
+            eligible=positions[eligible & data.testable].tolist(),
             n_environments=self.n_environments,
-            thresholds=self._thresholds,
             given_moments=environment_moments(data.rows, given[1]) if given else None,
-            stand_ins=stand_ins,
         )
         search.run(feedback=self.feedback)
 
@@ -124,7 +105,7 @@ class _HRM(Selecting, LinearModel):
         labels = given[0][given[1]] if given else _likeliest(search)
         self.environments_ = np.asarray(environments) if given else table.spread_codes(labels)
         self._schema = schema
-        self._report = describe(type(self).__name__, search, schema, labels, enough)
+        self._report = describe(type(self).__name__, search, schema, labels)
         return self
 
     def report(self) -> HRMReport:
@@ -139,7 +120,7 @@ def _likeliest(search: Search) -> Array:
     Of the mixtures that led to dropping a column, it uses the one with the most evidence.
     """
     rows = search.data.rows
-    found = [trial.environments for trial in search.trials if trial.accepted]
+    found = [proposal.environments for proposal in search.accepted]
     odds = max(found, key=lambda environments: environments.evidence).odds if found else None
     if odds is None:
         return np.zeros(len(rows.X), dtype=np.intp)
@@ -188,7 +169,6 @@ class HRMRegressor(LinearRegressor, _HRM):
 
     _fit_model = staticmethod(least_squares)
     _alpha = 0.0
-    _thresholds = FOR_VALUES
 
     def _target_columns(self, target: Array) -> Array:
         return target[:, None]
@@ -223,7 +203,6 @@ class HRMClassifier(LinearClassifier, _HRM):
 
     _fit_model = staticmethod(logistic)
     _alpha = 1e-4
-    _thresholds = FOR_LABELS
 
     def _target_columns(self, target: Array) -> Array:
         return indicators(target, np.arange(len(self.classes_)))

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stablefit._data.schema import Schema
-from stablefit._solvers.hrm.gates import Gates
+from stablefit._solvers.evidence import limits
 from stablefit._solvers.hrm.search import Search
+from stablefit._solvers.linear import costs_of_dropping
 from stablefit._utils.display import Displayed, TextTable
 from stablefit._utils.types import Array
 
@@ -35,7 +36,7 @@ class HRMReport(Displayed):
         - ``kept``
         - ``evidence``: G, the gain in twice the log-likelihood from letting the column's link to
           the target differ between environments, less a BIC penalty. It may be dropped
-          above 10, or above 30 for a classifier. None if it was not tested.
+          above 10. None if it was not tested.
         - ``cost``: the relative rise in the training mean squared error without it. For columns
           dropped together, that of the set.
         - ``instability_left``: the share of the disagreement between environments that remains
@@ -65,19 +66,24 @@ class HRMReport(Displayed):
         return [columns, [("Environment", "rows"), *sizes]] if len(sizes) > 1 else [columns]
 
 
-def describe(title: str, search: Search, schema: Schema, labels: Array, enough: bool) -> HRMReport:
-    """`labels` has each row's environment, and `enough` says whether the rows allowed a search."""
+def describe(title: str, search: Search, schema: Schema, labels: Array) -> HRMReport:
+    """`labels` has each row's environment."""
     data, verdicts = search.data, {}
-    pooled = Gates(data.moments[None], data.n_targets)
-    loss = pooled.scores(search.kept)[0]
+    used = np.array(sorted(search.kept), np.intp)
+    places, costs = np.r_[: data.first, used], np.zeros(len(schema.columns))
+    if len(used):
+        sources, codes = np.unique(schema.sources[used - data.first], return_inverse=True)
+        costs[sources] = costs_of_dropping(
+            data.moments[np.ix_(places, places)], data.n_targets, codes
+        )
     for source, name in enumerate(schema.columns):
         own = set((np.flatnonzero(schema.sources == source) + 1 + data.n_targets).tolist())
         kept = own <= search.kept
-        # The trial that dropped the column, or else the smallest that proposed to.
-        trials = [trial for trial in search.trials if own <= trial.columns]
-        trial = min(trials, key=lambda t: (not t.accepted, len(t.columns)), default=None)
-        cost = trial.cost if trial and not kept else pooled.scores(search.kept - own)[0] / loss - 1
-        left = trial.instability_left if trial else None
+        # The proposal that dropped the column, or else the smallest that was rejected.
+        proposals = [p for p in (search.rejected if kept else search.accepted) if own <= p.columns]
+        proposal = min(proposals, key=lambda p: len(p.columns), default=None)
+        cost = proposal.cost if proposal and not kept else float(costs[source])
+        left = proposal.instability_left if proposal else None
         verdicts[name] = Verdict(kept, search.evidence.get(min(own)), max(cost, 0.0), left)
 
     dropped = sum(not verdict.kept for verdict in verdicts.values())
@@ -86,9 +92,9 @@ def describe(title: str, search: Search, schema: Schema, labels: Array, enough: 
             f"dropped {dropped} of {len(verdicts)} columns, whose link to the target differs "
             "between environments. That alone does not show that they are not causes."
         )
-    elif not enough:
+    elif not data.testable:
         summary = "too few rows, or a constant target, so no search was made. All columns are kept."
-    elif max(search.evidence.values(), default=0) > search.thresholds.least_evidence:
+    elif max(search.evidence.values(), default=0) > limits.LEAST_EVIDENCE:
         summary = "no heterogeneity was found that dropping columns would remove. All are kept."
     else:
         summary = "no heterogeneity was found. All columns are kept."

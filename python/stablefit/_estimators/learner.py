@@ -62,7 +62,8 @@ class Learner:
     def new_rows(self, owner: Estimator, X: TableLike) -> TableLike:
         """Rows to predict for, in the form that the estimator was fitted to."""
         matrix = read_matrix(owner, X, self._schema)  # which also checks a frame
-        if self._as_frame and (frame := as_frame(in_training_order(owner, X))) is not None:
+        frame = as_frame(in_training_order(owner, X, self._schema)) if self._as_frame else None
+        if frame is not None:
             return self._masked_frame(frame)
         return self._masked_matrix(matrix)
 

@@ -11,8 +11,8 @@ from stablefit._data.encoded_table import EncodedTable, read_matrix
 from stablefit._data.estimator import TableEstimator
 from stablefit._data.rows import Rows
 from stablefit._data.schema import Schema
-from stablefit._data.vectors import read_classes, read_values, target_column
-from stablefit._utils.types import Array, TableLike
+from stablefit._data.vectors import read_classes, read_values, target_column, to_score
+from stablefit._utils.types import Array, TableLike, VectorLike
 
 # `least_squares` or `logistic`: from rows, y, names, alpha and l1_ratio to coefficients, intercept.
 LinearSolver = Callable[[Rows, Array, Sequence[str], float, float], tuple[Array, Array | float]]
@@ -39,6 +39,10 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """Predict a value for each row of X."""
         return self._scores(X)
 
+    def score(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
+        """The R² of the predictions."""
+        return super().score(X, to_score(y, "y"), to_score(sample_weight, "sample_weight"))
+
     def _read_target(self, table: EncodedTable) -> Array:
         return read_values(target_column(self, table.target, len(table.rows.X)))
 
@@ -61,6 +65,10 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         """The most probable class of each row of X."""
         best = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: TableLike, y: VectorLike, sample_weight: VectorLike = None) -> float:
+        """The share of the rows whose class is predicted."""
+        return super().score(X, to_score(y, "y"), to_score(sample_weight, "sample_weight"))
 
     def _read_target(self, table: EncodedTable) -> Array:
         """Set ``classes_``, and return each row's position in it."""

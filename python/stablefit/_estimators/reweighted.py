@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from stablefit._data.encoded_table import in_training_order, with_missing_filled
 from stablefit._data.encoder import POLICIES
 from stablefit._data.estimator import TableEstimator, all_or_nothing
-from stablefit._data.vectors import rows_of
+from stablefit._data.vectors import plain_vector, rows_of, to_score
 from stablefit._estimators.foreign import accepts_missing, fit_weighted, tags_of, weight_keyword
 from stablefit._utils.types import Array, Estimator, TableLike, VectorLike
 from stablefit._utils.validation import check_choice, is_missing
+from stablefit._weighers.base import Weigher
 from stablefit._weighers.decorrelator import Decorrelator
 from stablefit._weighers.report import Report
 
@@ -90,6 +91,7 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
         `environments` goes to whichever of the two takes it, such as `DVD`.
         """
         keyword = weight_keyword(self.estimator)
+        y, sample_weight = plain_vector(y), plain_vector(sample_weight)
         if keyword in fit_params:
             raise ValueError(f"Pass existing weights as sample_weight, not as {keyword}.")
         weigher = Decorrelator() if self.weigher is None else clone(self.weigher)
@@ -144,7 +146,8 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
     def _prepared(self, X: TableLike) -> TableLike:
         """X as the estimator takes it."""
         check_is_fitted(self)
-        X = in_training_order(self, X)
+        schema = self.weigher_._schema if isinstance(self.weigher_, Weigher) else None
+        X = in_training_order(self, X, schema)
         if accepts_missing(self.estimator) or _missing_policy(self.weigher_) == "error":
             return X
         return with_missing_filled(self.weigher_, X, self.weigher_._schema)
@@ -176,9 +179,10 @@ class Reweighted(MetaEstimatorMixin, TableEstimator):
     @available_if(_estimator_has("score"))
     def score(self, X: TableLike, y: VectorLike = None, sample_weight: VectorLike = None) -> float:
         """The estimator's score. It does not use the learned weights."""
+        sample_weight = to_score(sample_weight, "sample_weight")
         extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         X = self._prepared(X)
-        return self.estimator_.score(X, y, **extra)
+        return self.estimator_.score(X, to_score(y, "y"), **extra)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,8 @@ class Selecting(SelectorMixin):
     def transform(self, X: TableLike) -> TableLike:
         """The kept columns of X. A frame with columns that are not numbers stays a frame."""
         kept = self.get_support(indices=True).tolist()
-        X = in_training_order(self, X)
+        # A selector that an earlier release pickled has no schema.
+        X = in_training_order(self, X, vars(self).get("_schema"))
         frame = as_frame(X)
         if frame is None or all(kind.is_numeric() for kind in frame.schema.dtypes()):
             return super().transform(X)

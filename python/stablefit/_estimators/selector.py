@@ -9,10 +9,11 @@ from stablefit._data.encoded_table import learn_table
 from stablefit._data.estimator import TableEstimator, all_or_nothing
 from stablefit._data.vectors import read_targets, row_count, target_column
 from stablefit._estimators.selecting import Selecting
-from stablefit._solvers.hrm.effects import effects_among, examine
-from stablefit._solvers.hrm.standardised import ROWS_PER_COLUMN, StandardisedRows
-from stablefit._solvers.linear import standardised_copy
-from stablefit._solvers.selection import Selection
+from stablefit._solvers.evidence import limits, stand_ins
+from stablefit._solvers.evidence.effects import find_effects
+from stablefit._solvers.evidence.selection import Selection
+from stablefit._solvers.evidence.standardised import has_enough_rows, prepare
+from stablefit._solvers.evidence.table import Evidence
 from stablefit._utils.messages import warn
 from stablefit._utils.types import TableLike, VectorLike
 from stablefit._utils.validation import check_number
@@ -89,26 +90,29 @@ class StableSelector(Selecting, TableEstimator):
         count = row_count(sample_weight, table.kept, len(rows.X))
         column = target_column(self, table.target, len(rows.X))
         targets = read_targets(column, self.task, rows.sample_weight)
-        rows, _, n_values = standardised_copy(rows, targets, table.schema.names)
-        data = StandardisedRows(rows, targets.shape[1], count, labels=targets.dtype == bool)
-        n_target_values, n_values = np.split(n_values, [data.n_targets])
+        data = prepare(rows, targets, table.schema.names, count).discounted()
         kept = np.ones(len(sources), bool)
         unstable, left = ~kept, np.ones(len(kept))
-        if count < ROWS_PER_COLUMN * len(kept) or n_target_values.max() == 1:
+        if not has_enough_rows(count, len(kept)) or not data.target_varies:
             warn(
-                f"StableSelector keeps every column: its tests need {ROWS_PER_COLUMN} rows for "
-                f"each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}.",
+                f"StableSelector keeps every column: its tests need {limits.ROWS_PER_TERM} rows "
+                f"for each, and a target that varies. X has {count:,.0f} rows for {len(kept):,}.",
                 SelectionWarning,
             )
         else:
             # Effects of the target go first: with one in the model, causes look like stand-ins.
+            evidence = Evidence()
             if self.min_ess < 1:
-                unstable = effects_among(examine(data.thinned(), n_values), len(kept))
-            selection = Selection.of(data, sources, n_values, self.min_ess, self.threshold)
-            outcome = selection.run(excluded=unstable)
+                unstable[list(find_effects(data, evidence))] = True
+            selection = Selection(data, sources, self.min_ess, self.threshold)
+            tests = {stand_ins.STAND_IN: stand_ins.mimics_target}
+            if data.labels:
+                tests[stand_ins.TAKEN_OVER] = stand_ins.taken_over
+            outcome = selection.run(tests, evidence, excluded=unstable)
             kept, unstable, left = outcome.kept, unstable | outcome.stand_in, outcome.left
             if not outcome.any_effect:
                 warn("No column has a significant effect. The strongest is kept.", SelectionWarning)
+        self._schema = table.schema
         self.support_ = np.bincount(sources, kept) > 0
         self.unstable_ = np.bincount(sources, unstable) > 0
         self.survival_ = np.bincount(sources, left) / np.bincount(sources)

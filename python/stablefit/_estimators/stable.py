@@ -10,8 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from stablefit._data.encoded_table import EncodedTable, learn_table
 from stablefit._data.estimator import all_or_nothing
 from stablefit._data.rows import Rows
-from stablefit._data.vectors import indicators, row_count, rows_of
-from stablefit._estimators.diagnose import decorrelating_weights, diagnose_table, given_environments
+from stablefit._data.vectors import indicators, rows_of
+from stablefit._estimators.diagnose import diagnose_in_memory, given_environments
+from stablefit._estimators.findings import decorrelating_weights
 from stablefit._estimators.foreign import HasFit, HasParams, accepts_weights, tags_of
 from stablefit._estimators.learner import Learner, Trainer
 from stablefit._estimators.linear import (
@@ -66,10 +67,8 @@ class _Stable(LinearModel):
         targets = target[:, None]
         if is_classifier(self):
             targets = indicators(target, np.flatnonzero(np.bincount(target, rows.sample_weight)))
-        count = row_count(sample_weight, table.kept, len(target))
         given = given_environments(table, environments)
-        named = hasattr(self, "feature_names_in_")
-        self.diagnosis_ = diagnose_table(table, targets, count, given, named)
+        self.diagnosis_ = diagnose_in_memory(X, y, sample_weight, table, targets, given)
 
         kinds = np.array([finding.kind or "" for finding in self.diagnosis_.columns.values()])
         kept = kinds == ""

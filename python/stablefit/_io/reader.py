@@ -40,7 +40,8 @@ class Reader:
         schema = schema_among(comm, encoded, features, weights, plan.missing.policy)
         schema = replace(schema, unmatched=plan.unmatched)
         rows = rows_among(comm, encoder.matrix(encoded, features, schema, on_disk=True), weights)
-        return EncodedTable(rows, schema, encoded.target(plan.target), encoded.kept)
+        target = encoded.target(plan.target)
+        return EncodedTable(rows, schema, target, encoded.kept, encoded=encoded)
 
     def new_rows(self, schema: Schema) -> EncodedTable:
         """The rows, in the columns and levels of a fit's `schema`."""

@@ -1,6 +1,7 @@
 """Weighted linear models, with an elastic-net penalty on the standardised coefficients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,15 +16,23 @@ from stablefit._utils.types import Array
 from stablefit._utils.validation import members
 
 _BLOCK_VALUES = 1 << 20
+_BLOCK_COLUMNS = 32
+
+
+def _joined(maps: Sequence[AffineMap]) -> AffineMap:
+    """One map for the columns of several, which have no offsets."""
+    shift = np.concatenate([own.shift for own in maps])
+    return AffineMap(shift, np.concatenate([own.scale for own in maps]), np.zeros_like(shift))
 
 
 def joint_moments(rows: Rows, y: Array, names: Sequence[str]) -> tuple[Array, Array, Array]:
     """The mean, 1 / standard deviation and correlations of (X, y), summed in float64."""
     targets = y.reshape(len(y), -1)
     # A rough standardisation, from a sample, keeps the sums from cancelling.
-    maps = [rough_maps(Rows(side, rows.sample_weight).sample())[0] for side in (rows.X, targets)]
-    shift = np.concatenate([side.shift for side in maps])
-    rough = AffineMap(shift, np.concatenate([side.scale for side in maps]), np.zeros_like(shift))
+    samples = (Rows(side, rows.sample_weight).sample(4096) for side in (rows.X, targets))
+    maps = [rough_maps(sample)[0] for sample in samples]
+    rough = _joined(maps)
+    shift = rough.shift
     sums = np.zeros((len(shift) + 1,) * 2)
     step = max(4096, _BLOCK_VALUES // len(shift))
     for start in range(0, len(y), step):
@@ -53,12 +62,16 @@ def standardised_copy(
     zeros, ones = np.zeros(rows.width), np.ones(rows.width)
     _native.map_columns(rows.X, zeros, ones, zeros, table[:, targets.shape[1] :])
     result = Rows(table, rows.sample_weight)
-    rough, ranks = rough_maps(result.sample())
+    # A few columns at a time, because each sample is another copy.
+    blocks = np.split(table, range(_BLOCK_COLUMNS, table.shape[1], _BLOCK_COLUMNS), axis=1)
+    maps, ranks = zip(*(rough_maps(replace(result, X=X).sample()) for X in blocks), strict=True)
+    rough = _joined(maps)
     scaler = rough.standardised(
         *standardise(result.moments(rough), ["y"] * targets.shape[1] + list(names))[:2]
     )
     _native.map_columns(table, scaler.shift, scaler.scale, scaler.offset, table)
-    return result, scaler, 1 + np.count_nonzero(np.diff(ranks.knots), axis=1)
+    knots = np.concatenate([block.knots for block in ranks])
+    return result, scaler, 1 + np.count_nonzero(np.diff(knots), axis=1)
 
 
 def environment_moments(rows: Rows, codes: Array) -> Array:

@@ -62,7 +62,7 @@ def skipped_lines(files: Mapping[str, str]) -> list[str]:
     return [f"Skipped {some(names)}: {reason}" for reason, names in by_reason.items()]
 
 
-def some(names: Sequence[str], most: int = 5) -> str:
+def some(names: Sequence[object], most: int = 5) -> str:
     """The first few names, quoted."""
     shown = ", ".join(map(repr, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

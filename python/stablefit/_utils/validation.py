@@ -127,6 +127,17 @@ def check_weights(
     return weights, largest
 
 
+def unmasked(values: ArrayLike) -> ArrayLike:
+    """A masked array as a plain one, with NaN or None where it is masked. Others as they are."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    if values.dtype.kind == "f":
+        return values.filled(np.nan)
+    return np.where(values.mask, np.array(None), values.data.astype(object))
+
+
 def is_missing(values: Array) -> Array:
     """Where an array of any type has NaN, None or pandas' NA."""
     if values.dtype.kind != "O":
@@ -139,7 +150,7 @@ def is_missing(values: Array) -> Array:
 
 def label_codes(values: ArrayLike, name: str) -> tuple[Array, Array]:
     """The distinct labels of a vector, sorted, and each row's position among them."""
-    labels = np.asarray(values)
+    labels = np.asarray(unmasked(values))
     if labels.ndim != 1 or len(labels) == 0:
         raise ValueError(f"{name} must hold one label for each row; got shape {labels.shape}.")
     if labels.dtype.kind == "f":

@@ -37,6 +37,10 @@ class OverfitWarning(StablefitWarning):
     """The fit had too few rows for its weights to carry over to new ones."""
 
 
+class RepairWarning(StablefitWarning):
+    """`ColumnRepair` found a column of a batch disturbed, or had too few rows to learn from."""
+
+
 class SelectionWarning(StablefitWarning):
     """A selector could not test the columns, or found none that matters."""
 

@@ -9,7 +9,7 @@ from stablefit._estimators.diagnosis import Diagnosis
 from stablefit._utils.validation import check_number
 from stablefit.plot._style import AFTER, BEFORE, label, panel
 
-_UNSTABLE = "#c8401e"
+_COLOURS = {"leak": "#7b3294", "unstable": "#c8401e", "kept": BEFORE}
 
 
 @runtime_checkable
@@ -18,22 +18,27 @@ class _Diagnosed(Protocol):
 
 
 def diagnosis(result: object, *, count: int = 20) -> Figure:
-    """Each column's effect, with the unstable ones marked, and a dot for each given environment.
+    """Each column's effect, with unstable ones and leaks marked, and a dot for each environment.
 
     Parameters
     ----------
     result : the result of `stablefit.diagnose`, or a fitted `StableRegressor` or `StableClassifier`
     count : int, default=20
-        The most columns to show: the unstable ones, and then the strongest.
+        The most columns to show: the marked ones, and then the strongest.
     """
     check_number(count, "count", 1, integer=True)
     found = result.diagnosis_ if isinstance(result, _Diagnosed) else result
     if not isinstance(found, Diagnosis):
         raise ValueError("result must come from diagnose, or be a fitted StableRegressor.")
-    shown = sorted(found.columns.items(), key=lambda c: (not c[1].kind, -abs(c[1].effect)))[:count]
+    groups = dict.fromkeys(found.unstable, "unstable") | dict.fromkeys(found.leaks, "leak")
+    shown = sorted(found.columns.items(), key=lambda c: (c[0] not in groups, -abs(c[1].effect)))
+    shown = shown[:count]
     figure, axes = panel(7, 1.4 + 0.28 * len(shown))
-    for unstable, colour, name in [(True, _UNSTABLE, "unstable"), (False, BEFORE, "kept")]:
-        if bars := [(i, f.effect) for i, (_, f) in enumerate(shown) if bool(f.kind) == unstable]:
+    for name, colour in _COLOURS.items():
+        bars = [
+            (i, f.effect) for i, (key, f) in enumerate(shown) if groups.get(key, "kept") == name
+        ]
+        if bars:
             axes.barh(*np.transpose(bars), color=colour, label=name)
     if dots := [(effect, i) for i, (_, f) in enumerate(shown) for effect in f.effects.values()]:
         axes.plot(*np.transpose(dots), "o", color=AFTER, markersize=4, label="in one environment")
@@ -41,5 +46,5 @@ def diagnosis(result: object, *, count: int = 20) -> Figure:
     axes.set_yticks(range(len(shown)), [label(name) for name, _ in shown])
     axes.invert_yaxis()
     axes.set(xlabel="effect, in standard deviations of the target")
-    figure.legend(loc="outside upper right", ncols=3, frameon=False)
+    figure.legend(loc="outside upper right", ncols=4, frameon=False)
     return figure

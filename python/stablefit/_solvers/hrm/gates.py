@@ -16,9 +16,9 @@ import numpy as np
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
+from stablefit._solvers.evidence import limits
 from stablefit._utils.types import Array
 
-_PENALTY = 20
 _RIDGE = 1e-8  # makes collinear columns harmless
 
 
@@ -45,8 +45,8 @@ class Gates:
         """The residuals of pooled least squares, as a linear map of u."""
         return self._fit(columns)[1]
 
-    def acts_as_cause(self, columns: Collection[int], rest: Collection[int]) -> bool:
-        """Whether the columns that `columns` has beyond `rest` behave as causes of the target.
+    def trend_as_cause(self, columns: Collection[int], rest: Collection[int]) -> float:
+        """Positive if the columns that `columns` has beyond `rest` behave as causes of the target.
 
         Take what they add to the prediction, and compare its variance with its covariance with the
         target across environments. Extra variance in a cause reaches the target, so the covariance
@@ -58,14 +58,14 @@ class Gates:
         covariance = (added * (self._moments @ unexplained)).sum(axis=(1, 2))
         variance = np.maximum((added * (self._moments @ added)).sum(axis=(1, 2)), 1e-300)
         trend = (variance - self.shares @ variance) * covariance / np.cbrt(variance)
-        return bool(self.shares @ trend > 0)
+        return float(self.shares @ trend)
 
     def columns_to_exclude(
         self, columns: Collection[int], candidates: Collection[int]
     ) -> frozenset[int]:
         """The candidates to leave out of `columns`: the best of backward and forward selection."""
         loss, instability = self.scores(columns)
-        best, excluded = loss + _PENALTY * instability, frozenset[int]()
+        best, excluded = loss + limits.PENALTY * instability, frozenset[int]()
         for adding in (False, True):
             left = sorted(candidates)
             used = set(columns) - set(left) if adding else set(columns)
@@ -117,7 +117,7 @@ class Gates:
             gradient_norms += (gradients * (inverse @ gradients)).sum(axis=1)
             gradient_norms += sign * (gradients * v).sum(axis=1) ** 2
         loss, instability = self._combine(losses, gradient_norms)
-        return loss + _PENALTY * instability, v
+        return loss + limits.PENALTY * instability, v
 
     def _combine(self, losses: Array, gradient_norms: Array) -> tuple[Array, Array]:
         """L and Q, from each environment's Lₖ and gₖᵀH⁻¹gₖ."""

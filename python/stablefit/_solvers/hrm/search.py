@@ -5,92 +5,108 @@ exclude in those environments, and these are the next round's suspects. The set 
 is dropped if it passes the test in `verdict`.
 """
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from stablefit._solvers.hrm import mixture
-from stablefit._solvers.hrm.effects import Link
+import numpy as np
+
+from stablefit._solvers.evidence import limits, mixture
+from stablefit._solvers.evidence.effects import EFFECT, find_effects
+from stablefit._solvers.evidence.link import SHAPE_CHECKS, Link
+from stablefit._solvers.evidence.mixture import Environments
+from stablefit._solvers.evidence.selection import Selection
+from stablefit._solvers.evidence.stand_ins import STAND_IN, explained_by_products
+from stablefit._solvers.evidence.standardised import StandardisedRows
+from stablefit._solvers.evidence.table import Check, Evidence, above
 from stablefit._solvers.hrm.gates import Gates
-from stablefit._solvers.hrm.mixture import Environments
-from stablefit._solvers.hrm.standardised import StandardisedRows
-from stablefit._solvers.hrm.verdict import SMALL_COST, Case, Thresholds
+from stablefit._solvers.hrm.verdict import HRM, NOT_STAND_INS, Proposal
 from stablefit._utils.types import Array
-
-_MAX_ROUNDS = 5
-_MAX_STARTS = 10
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A proposal to drop `columns`: what it would cost, and how much instability would be left."""
-
-    columns: frozenset[int]
-    environments: Environments
-    cost: float  # c: the relative rise of the pooled loss
-    instability_left: float  # ρ: Q without the columns over Q with them
-    accepted: bool
 
 
 @dataclass
 class Search:
-    """The state of one search. Columns are positions in u."""
+    """The state of one search."""
 
     data: StandardisedRows
-    kept: set[int]
+    sources: Array  # of each column
     eligible: list[int]  # the columns that may be dropped
     n_environments: int
-    thresholds: Thresholds
     given_moments: Array | None = None  # the group moments, if the environments are given
-    # Finds the stand-ins for nonlinear terms. It is slow, so it is called only when needed.
-    stand_ins: Callable[[], set[int]] = set
 
+    table: Evidence = field(default_factory=Evidence)
     evidence: dict[int, float] = field(default_factory=dict)  # each tested column's largest G
-    trials: list[Trial] = field(default_factory=list)
+    accepted: list[Proposal] = field(default_factory=list)
+    rejected: list[Proposal] = field(default_factory=list)
+    _explored: set[tuple[frozenset[int], frozenset[int], bool]] = field(default_factory=set)
     _fits: dict[tuple[frozenset[int], frozenset[int]], Environments] = field(default_factory=dict)
 
+    @property
+    def kept(self) -> frozenset[int]:
+        columns = frozenset(range(self.data.first, self.data.first + self.data.width))
+        return columns.difference(*(proposal.columns for proposal in self.accepted))
+
     def run(self, *, feedback: bool) -> None:
-        """Take the unstable columns out of `kept`. Without `feedback` there is only one round."""
-        latent = self.given_moments is None
+        """Find the unstable columns. Without `feedback` there is only one round."""
+        infers = feedback and self.given_moments is None
+        if infers and self.eligible:
+            self._drop_effects()
         # An effect that also follows a cause shows its environments only in its residuals on the
         # other columns. The second, conditional stage looks at those.
         for conditional in (False, True) if feedback else (False,):
-            evidence = {
-                j: self._environments({j}, conditional).evidence
-                for j in self.eligible
-                if j in self.kept
-            }
-            for j, value in evidence.items():
-                self.evidence[j] = max(value, self.evidence.get(j, value))
-            candidates = [j for j in evidence if evidence[j] > self.thresholds.least_evidence]
-            candidates.sort(key=lambda j: -evidence[j])
-            if latent:
-                candidates = [j for j in candidates if not self._is_artefact(j, conditional)]
-            starts = [candidates, *([j] for j in candidates[:_MAX_STARTS])]
-            for start in starts if feedback and latent else [self.eligible]:
-                self._try(start, candidates, conditional, _MAX_ROUNDS if feedback else 1)
+            candidates = self._candidates(conditional)
+            singles = ([j] for j in candidates[: limits.MOST_STARTS])
+            for start in [candidates, *singles] if infers else [self.eligible]:
+                self._try(start, candidates, conditional, feedback)
+
+    def _drop_effects(self) -> None:
+        """The diagnosis finds a lone effect of the target more surely than the gates do."""
+        if effects := {self.data.first + j for j in find_effects(self.data, self.table)}:
+            self.evidence |= {j: self._environments({j}, False).evidence for j in effects}
+            self.accepted.append(self._proposal(effects, self._environments(effects, False)))
+
+    def _candidates(self, conditional: bool) -> list[int]:
+        """The columns whose own links differ between environments, the clearest first."""
+        columns = sorted(self.kept.intersection(self.eligible))
+        evidence = {j: self._environments({j}, conditional).evidence for j in columns}
+        self.evidence |= {j: max(G, self.evidence.get(j, G)) for j, G in evidence.items()}
+        columns.sort(key=lambda j: -evidence[j])
+        test = "conditional candidate" if conditional else "candidate"
+        return [j for j in columns if self._judge([j], test, self._link_checks(j, conditional))]
+
+    def _link_checks(self, column: int, conditional: bool) -> Iterator[Check]:
+        environments = self._environments({column}, conditional)
+        yield above("evidence", environments.evidence, limits.LEAST_EVIDENCE)
+        if self.given_moments is not None:
+            return
+        earlier = self.table.deciding(column - self.data.first, EFFECT)
+        if earlier and earlier.name in SHAPE_CHECKS and not conditional:
+            yield earlier
+        data = self.data.without_placeholder(column)
+        view = mixture.column_view(
+            data, column, sorted(self.kept - {column}) if conditional else []
+        )
+        if data is self.data and self.n_environments == 2 and data.n_targets == 1:
+            # The mixture at hand clears most columns, and only the others need a thorough fit.
+            yield from Link(view, environments.view_odds).shape_checks()
+        link = Link(view)
+        yield above("evidence", link.evidence, limits.LEAST_EVIDENCE)
+        yield from link.shape_checks()
+
+    def _judge(self, columns: Collection[int], test: str, checks: Iterator[Check]) -> bool:
+        return self.table.judge([j - self.data.first for j in columns], test, checks)
 
     def _environments(self, columns: Collection[int], conditional: bool) -> Environments:
         """Fit the columns' links in each environment. Fits are cached."""
-        regressors = self.kept.difference(columns) if conditional else set()
-        key = frozenset(columns), frozenset(regressors)
+        regressors = self.kept.difference(columns) if conditional else frozenset()
+        key = frozenset(columns), regressors
         if key not in self._fits:
-            view = mixture.view(self.data, sorted(key[0]), sorted(regressors))
+            view = mixture.view(self.data, sorted(columns), sorted(regressors))
             if self.given_moments is None:
                 self._fits[key] = mixture.latent(view, self.n_environments)
             else:
                 self._fits[key] = mixture.known(view, self.given_moments)
         return self._fits[key]
-
-    def _is_artefact(self, column: int, conditional: bool) -> bool:
-        """Whether the column's mixture reflects only skew, curvature or heteroscedasticity."""
-        given = sorted(self.kept - {column}) if conditional else []
-        # The cached mixture settles most columns. Only the others get a thorough fit, from None.
-        starts: list[Array | None] = [None]
-        if self.n_environments == 2:
-            starts.insert(0, self._environments({column}, conditional).view_odds)
-        links = (Link.of(self.data, column, given, odds) for odds in starts)
-        return any(link.artefact(allow_slope_change=True) for link in links)
 
     def _gates(self, environments: Environments) -> Gates:
         data, group_moments = self.data, self.given_moments
@@ -99,64 +115,57 @@ class Search:
             group_moments = data.split(data.rows.X, data.moments, environments.odds)
         return Gates(group_moments, data.n_targets)
 
-    def _try(self, start: list[int], candidates: list[int], conditional: bool, rounds: int) -> None:
+    def _proposal(self, columns: Collection[int], environments: Environments) -> Proposal:
+        gates = self._gates(environments)
+        return Proposal(self.data, frozenset(columns), self.kept, environments, gates)
+
+    @cached_property
+    def _stand_ins(self) -> set[int]:
+        data, tests = self.data, {STAND_IN: explained_by_products}
+        selection = Selection.by_default(data, self.sources)
+        dropped = ~np.isin(data.first + np.arange(data.width), list(self.kept))
+        found = selection.run(tests, self.table, excluded=dropped).stand_in
+        return set((data.first + np.flatnonzero(found)).tolist())
+
+    def _passes(self, proposal: Proposal) -> bool:
+        return self._judge(proposal.columns, HRM, proposal.checks(lambda: self._stand_ins))
+
+    def _try(
+        self, start: list[int], candidates: list[int], conditional: bool, feedback: bool
+    ) -> None:
         """Alternate the two steps from the suspects in `start`, and judge the set they end on."""
-        suspects = frozenset(self.kept.intersection(start))
-        droppable = self.kept.intersection(candidates)
+        suspects, droppable = self.kept.intersection(start), self.kept.intersection(candidates)
         if not suspects or not droppable:
             return
-        for _ in range(rounds):
+        tried = set()
+        while suspects not in tried:
+            if (state := (suspects, self.kept, conditional)) in self._explored:
+                return  # an earlier start led here, and nothing came of it
+            self._explored.add(state)
+            tried.add(suspects)
             environments = self._environments(suspects, conditional)
             gates = self._gates(environments)
-            previous, suspects = suspects, gates.columns_to_exclude(self.kept, droppable)
-            if not suspects:
+            if not (suspects := gates.columns_to_exclude(self.kept, droppable)):
                 return
-            if suspects == previous:
+            if not feedback:
                 break
-        trial = self._judge(suspects, environments, gates, conditional)
-        if trial.accepted and rounds > 1:
-            trial = self._prune(trial, conditional)
-        self.trials.append(trial)
-        if trial.accepted:
-            self.kept -= trial.columns
+        proposal = Proposal(self.data, suspects, self.kept, environments, gates)
+        if self._passes(proposal):
+            self.accepted.append(self._pruned(proposal, conditional) if feedback else proposal)
+            return
+        self.rejected.append(proposal)
+        deciding = self.table.deciding(min(suspects) - self.data.first, HRM)
+        if deciding and deciding.name == NOT_STAND_INS and (fewer := suspects & self._stand_ins):
+            smaller = self._proposal(fewer, self._environments(fewer, conditional))
+            if self._passes(smaller):
+                self.accepted.append(smaller)
 
-    def _judge(
-        self, columns: frozenset[int], environments: Environments, gates: Gates, conditional: bool
-    ) -> Trial:
-        count, rest = self.data.count, self.kept - columns
-        latent = self.given_moments is None
-        loss, instability = gates.scores(self.kept)
-        loss_without, instability_without = gates.scores(rest)
-        cost = loss_without / loss - 1
-        instability = max(instability, 1e-300)
-        # Sampling error alone leaves this much of Q, which matters on few rows.
-        by_chance = loss_without * (len(gates.shares) - 1) * (len(rest) + 2) / count
-        case = Case(
-            evidence=environments.evidence,
-            least_share=gates.shares.min(),
-            cost=cost,
-            chi_square=count * cost / len(columns),
-            left=instability_without / instability,
-            beyond_chance=(instability_without - by_chance) / instability,
-            price=count * math.log1p(cost) / max(environments.evidence, 1),
-            acts_as_cause=gates.acts_as_cause(self.kept, rest),
-            latent=latent,
-            conditional=conditional,
-        )
-        accepted = case.passes(self.thresholds)
-        if accepted and latent and not case.insignificant:
-            # If the rows were selected on a stand-in, the causes' links look like mixtures too.
-            # So while there is a stand-in, only a set that includes one may be dropped.
-            stand_ins = self.stand_ins() & self.kept
-            accepted = not stand_ins or bool(columns & stand_ins)
-        return Trial(columns, environments, cost, case.left, accepted)
-
-    def _prune(self, trial: Trial, conditional: bool) -> Trial:
+    def _pruned(self, proposal: Proposal, conditional: bool) -> Proposal:
         """Take a column out of the proposal if it is useful and the others pass without it."""
-        for column in sorted(trial.columns, key=lambda j: self.evidence[j]):
-            if fewer := trial.columns - {column}:
-                environments = self._environments(fewer, conditional)
-                smaller = self._judge(fewer, environments, self._gates(environments), conditional)
-                if smaller.accepted and 1 + trial.cost > (1 + SMALL_COST) * (1 + smaller.cost):
-                    trial = smaller
-        return trial
+        for column in sorted(proposal.columns, key=self.evidence.__getitem__):
+            if fewer := proposal.columns - {column}:
+                smaller = self._proposal(fewer, self._environments(fewer, conditional))
+                useful = 1 + proposal.cost > (1 + limits.USEFUL) * (1 + smaller.cost)
+                if useful and self._passes(smaller):
+                    proposal = smaller
+        return proposal

@@ -1,92 +1,77 @@
 """The test that a set of columns must pass before HRM drops it.
 
 The gates also propose columns for reasons other than heterogeneity, such as outliers or a nonlinear
-truth. So the more a set costs to drop, the more of the instability it must remove, and the stronger
-its evidence must be. docs/hrm.md gives these rules as a table.
+truth. So dropping a set must remove most of the instability, and the more that costs, the stronger
+the evidence must be. docs/hrm.md gives these checks as a table.
 """
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-LEAST_SHARE = 0.02  # a smaller latent environment is a handful of outliers
-INSIGNIFICANT = 6  # as a chi-square, for each column
-SMALL_COST, MODERATE_COST = 0.02, 0.25
-# Limits on the share of the instability that is left.
-MOSTLY_REMOVED, REMOVED = 0.25, 0.05
-# Limits on the price.
-PRICE_IF_GIVEN_OR_SMALL, PRICE_IF_MODERATE, PRICE_ON_FEW_ROWS = 5, 8, 2
+from stablefit._solvers.evidence import limits
+from stablefit._solvers.evidence.effects import prediction_check
+from stablefit._solvers.evidence.mixture import Environments
+from stablefit._solvers.evidence.standardised import StandardisedRows
+from stablefit._solvers.evidence.table import Check, above, at_most, critical_chi_square
+from stablefit._solvers.hrm.gates import Gates
+
+HRM = "hrm"
+NOT_STAND_INS = "columns that are not stand-ins"
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    """The limits that differ between regression and classification."""
+class Proposal:
+    """To drop `columns` from `kept`, on the evidence of some environments."""
 
-    least_evidence: float
-    highest_price: float  # of a set that removes the instability, whatever its cost
+    data: StandardisedRows
+    columns: frozenset[int]
+    kept: frozenset[int]
+    environments: Environments
+    gates: Gates  # for those environments
 
+    @cached_property
+    def _with(self) -> tuple[float, float]:
+        loss, instability = self.gates.scores(self.kept)
+        return loss, max(instability, 1e-300)
 
-FOR_VALUES = Thresholds(least_evidence=10, highest_price=3)
-# Given a label, even a cause is not quite normal, and an effect carries more of what is known.
-FOR_LABELS = Thresholds(least_evidence=30, highest_price=7)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Case:
-    """The statistics of a proposal to drop some columns.
-
-    Attributes
-    ----------
-    evidence : float
-        G, the BIC-penalised likelihood ratio for their links differing between environments.
-    least_share : float
-        The smallest environment's share of the rows.
-    cost : float
-        The relative rise in the pooled squared error without them.
-    chi_square : float
-        That rise as a test statistic for their coefficients, divided by their number.
-    left : float
-        The instability Q without them, over Q with them.
-    beyond_chance : float
-        `left`, less what sampling error alone would leave.
-    price : float
-        Twice the log-likelihood that dropping them loses, over the evidence.
-    acts_as_cause : bool
-        See `Gates.acts_as_cause`.
-    latent : bool
-        Whether the environments were inferred, and not given.
-    conditional : bool
-        Whether they were found from the columns' residuals on the other columns.
-    """
-
-    evidence: float
-    least_share: float
-    cost: float
-    chi_square: float
-    left: float
-    beyond_chance: float
-    price: float
-    acts_as_cause: bool
-    latent: bool
-    conditional: bool
+    @cached_property
+    def _without(self) -> tuple[float, float]:
+        return self.gates.scores(self.kept - self.columns)
 
     @property
-    def insignificant(self) -> bool:
-        return self.cost <= SMALL_COST and self.chi_square <= INSIGNIFICANT
+    def cost(self) -> float:
+        """c: the relative rise of the pooled loss."""
+        return self._without[0] / self._with[0] - 1
 
-    def passes(self, thresholds: Thresholds) -> bool:
-        """Whether to drop the columns."""
-        if self.evidence <= thresholds.least_evidence:
-            return False
-        if self.latent and self.least_share < LEAST_SHARE:
-            return False
-        if self.insignificant:
-            return not self.conditional or self.beyond_chance <= MOSTLY_REMOVED
-        if self.acts_as_cause:
-            return False
-        if not self.latent or self.cost <= SMALL_COST:
-            return self.beyond_chance <= MOSTLY_REMOVED and self.price <= PRICE_IF_GIVEN_OR_SMALL
-        moderate = self.cost <= MODERATE_COST and self.price <= PRICE_IF_MODERATE
-        return (
-            (moderate and self.left <= MOSTLY_REMOVED)
-            or (self.left <= REMOVED and self.price <= thresholds.highest_price)
-            or (self.beyond_chance <= REMOVED and self.price <= PRICE_ON_FEW_ROWS)
-        )
+    @property
+    def instability_left(self) -> float:
+        """ρ: the instability without the columns, over that with them."""
+        return self._without[1] / self._with[1]
+
+    def checks(self, stand_ins: Callable[[], set[int]]) -> Iterator[Check]:
+        """`stand_ins` gives the columns that only stand in for nonlinear terms. It is slow."""
+        count, rest = self.data.count, self.kept - self.columns
+        evidence = self.environments.evidence
+        yield above("evidence", evidence, limits.LEAST_EVIDENCE)
+        established = self.environments.odds is None or len(self.kept) < self.data.width
+        insignificant = count * self.cost <= critical_chi_square(len(self.columns))
+        if established and insignificant and self.cost <= limits.USEFUL:
+            return  # the environments are not in doubt, and dropping the columns costs nothing
+        yield at_most("acts as a cause", self.gates.trend_as_cause(self.kept, rest), 0)
+        price = count * math.log1p(self.cost) / evidence
+        if self.environments.odds is None:
+            # The environments are given. Sampling error alone leaves this much instability.
+            by_chance = self._without[0] * (len(self.gates.shares) - 1) * (len(rest) + 2) / count
+            limit = limits.INSTABILITY_LEFT + by_chance / self._with[1]
+            yield at_most("instability left", self.instability_left, limit)
+            yield at_most("price", price, limits.MOST_PRICE)
+            return
+        yield at_most("instability left", self.instability_left, limits.INSTABILITY_LEFT)
+        yield at_most("price", price * (1 + self.cost), limits.MOST_PRICE)
+        yield prediction_check(self.data, sorted(rest))
+        # If the rows were selected on a stand-in, the causes' links look like mixtures too. So
+        # if there is a stand-in, only stand-ins may be dropped.
+        if found := stand_ins():
+            yield at_most(NOT_STAND_INS, len(self.columns - found), 0)

@@ -6,29 +6,20 @@ column of the user's table. A categorical one spans several columns of u, which 
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from stablefit._utils.types import Array
 
 _RIDGE = 1e-8
-LEAST_GAIN = 0.005  # in the mean log error of the held-out environments
-CRITICAL_Z = 2  # standard errors over the environments by which the gain must exceed that
-CLEAR_GAIN = 0.02  # a mean gain that is enough for a column whose effect changes sign
-SIGN_CRITICAL_Z = 3.5  # standard errors from 0 at which an effect has a clear sign
 
 
-def is_gain(changes: Array, reverses: bool = False) -> bool:
-    """Whether these changes in log error, one for each held-out environment, are worth acting on.
-
-    `reverses` says that the column's effect changes sign. Dropping such a column gains much in some
-    environments and loses in the others, so only the mean change is tested.
-    """
-    error = changes.std(ddof=1) / np.sqrt(len(changes))
-    return bool(
-        changes.mean() + CRITICAL_Z * error < -LEAST_GAIN
-        or (reverses and changes.mean() < -CLEAR_GAIN)
-    )
+class Effects(NamedTuple):
+    pooled: Array  # (sources,)
+    within: Array  # (environments, sources)
+    std_errors: Array  # of those
 
 
 @dataclass(frozen=True)
@@ -44,9 +35,11 @@ class HeldOut:
         `kept` flags the sources to use. `training` holds other group moments to fit to, such as
         those of reweighted rows. Errors are always measured on the original ones.
         """
-        return self._without_each(kept, [], training)[0]
+        return self.without_each(kept, [], training)[0]
 
-    def _without_each(self, kept: Array, drops: Iterable[int], training: Array | None) -> Array:
+    def without_each(
+        self, kept: Array, drops: Iterable[int], training: Array | None = None
+    ) -> Array:
         """A row of `errors`, and then one more row without each source in `drops`."""
         first = 1 + self.n_targets
         training = self.group_moments if training is None else training
@@ -68,30 +61,8 @@ class HeldOut:
                 losses[row, k] = loss / test[0, 0]
         return np.log(np.maximum(losses, 1e-10)) / 2
 
-    def drops(self, kept: Array) -> tuple[Array, Array]:
-        """Backward elimination, for as long as dropping a source lowers the held-out error.
-
-        Returns flags for the sources that are left, and for each source the mean change in log
-        error from dropping it when that was last tried, or NaN if it never was.
-        """
-        kept, reverses = kept.copy(), self.reverses()
-        changes = np.full(len(kept), np.nan)
-        while kept.sum() > 1:
-            candidates = np.flatnonzero(kept)
-            errors = self._without_each(kept, candidates, None)
-            differences = errors[1:] - errors[0]
-            changes[candidates] = differences.mean(axis=1)
-            gains = [
-                source
-                for source, difference in zip(candidates, differences, strict=True)
-                if is_gain(difference, reverses[source])
-            ]
-            if not gains:
-                break
-            kept[min(gains, key=changes.__getitem__)] = False
-        return kept, changes
-
-    def effects(self) -> tuple[Array, Array, Array]:
+    @cached_property
+    def effects(self) -> Effects:
         """Each source's pooled effect, then its effect and standard error in each environment.
 
         An effect is the standard deviation of the source's contribution to the prediction, so a
@@ -131,10 +102,4 @@ class HeldOut:
             noise = max(np.trace(cov[1:first, 1:first]) - slopes @ cross[varies], 1e-12)
             effects[k, varies] = slopes
             errors[k, varies] = np.sqrt(inverse.diagonal() * noise / degrees_of_freedom)
-        return sizes * signs, effects * signs, errors
-
-    def reverses(self) -> Array:
-        """The sources whose effect clearly has both signs among the environments."""
-        _, effects, errors = self.effects()
-        z = np.nan_to_num(effects / errors)
-        return (z.max(axis=0) > SIGN_CRITICAL_Z) & (z.min(axis=0) < -SIGN_CRITICAL_Z)
+        return Effects(sizes * signs, effects * signs, errors)

@@ -13,8 +13,8 @@ from itertools import islice
 import numpy as np
 
 from stablefit._backend import _native
-from stablefit._data.rows import SAMPLE_ROWS
-from stablefit._solvers.hrm.standardised import StandardisedRows
+from stablefit._data.rows import SAMPLE_ROWS, Rows
+from stablefit._solvers.evidence.standardised import StandardisedRows
 from stablefit._utils.types import Array
 
 _RIDGE = 1e-9
@@ -48,10 +48,9 @@ class View:
         return _native.combine_columns(self.data.rows.X, self.matrix[:, 1:])
 
     @cached_property
-    def sample(self) -> Array:
-        if len(self.data.rows.X) <= SAMPLE_ROWS:
-            return self.table
-        return _native.combine_columns(self.data.sample.X, self.matrix[:, 1:])
+    def sample(self) -> Rows:
+        rows = Rows(self.table, self.data.rows.sample_weight)
+        return rows if len(self.table) <= SAMPLE_ROWS else rows.sample()
 
     @cached_property
     def moments(self) -> Array:
@@ -73,6 +72,20 @@ def view(data: StandardisedRows, columns: Sequence[int], given: Sequence[int]) -
         matrix[given, first:] = -np.linalg.solve(gram, cross[:, columns])[: len(given)]
         matrix[:, first:] /= np.sqrt((matrix * (moments @ matrix)).sum(0)[first:] + 1e-6)
     return View(data, matrix, len(leading))
+
+
+def column_view(data: StandardisedRows, column: int, given: Sequence[int] = ()) -> View:
+    """The view of one column, with one target.
+
+    With more than two classes, that target is the column's own mean in the row's class.
+    """
+    whole = view(data, [column], given)
+    if data.n_targets == 1:
+        return whole
+    moments, lead = whole.moments, whole.lead
+    coef = np.linalg.solve(moments[1:lead, 1:lead] + _RIDGE * np.eye(lead - 1), moments[1:lead, -1])
+    class_means = whole.matrix[:, 1:lead] @ coef / np.sqrt(abs(coef @ moments[1:lead, -1]) + _RIDGE)
+    return View(data, np.column_stack([whole.matrix[:, 0], class_means, whole.matrix[:, -1]]), 2)
 
 
 def _evidence(
@@ -114,10 +127,13 @@ def latent(view: View, n_environments: int, starts: int | Array = 2) -> Environm
 
 
 def _quantiles(values: Array, levels: Array, weights: Array | None) -> Array:
-    if weights is not None:
-        return np.quantile(values, levels, weights=weights, method="inverted_cdf")
-    places = np.ceil(levels * len(values)).astype(np.intp) - 1
-    return np.partition(values, places)[places]  # the same, in a quarter of the time
+    """As `np.quantile` with the method "inverted_cdf", in a quarter of the time."""
+    if weights is None:
+        places = np.ceil(levels * len(values)).astype(np.intp) - 1
+        return np.partition(values, places)[places]
+    order = np.argsort(values)
+    mass = np.cumsum(weights[order])
+    return values[order[np.searchsorted(mass, levels * mass[-1])]]
 
 
 def _starts(view: View, count: int) -> Iterator[Array]:
@@ -137,8 +153,8 @@ def _starts(view: View, count: int) -> Iterator[Array]:
         (slope + slope.T, even),
         (against + against.T, 1 - 0.2 * even[::-1]),
     ]:
-        values = _native.row_scores(view.sample, None, form)
-        cuts = _quantiles(values, levels - 1e-9, view.data.sample.sample_weight) + 1e-8
+        values = _native.row_scores(view.sample.X, None, form)
+        cuts = _quantiles(values, levels - 1e-9, view.sample.sample_weight) + 1e-8
         # Component k scores k · value − (the first k cuts), so it wins just above the k-th.
         scores = np.arange(count)[:, None, None] * form
         scores[1:, 0, 0] -= np.cumsum(cuts)

@@ -12,23 +12,22 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.special import chdtri
 
 from stablefit._backend import _native
+from stablefit._solvers.evidence import limits
+from stablefit._solvers.evidence.standardised import StandardisedRows
+from stablefit._solvers.evidence.table import critical_chi_square
 from stablefit._utils.types import Array
-
-_MAX_FACTORS = 12  # columns to multiply, which give 442 products of two and three
-_ROWS_PER_TERM = 5
-_MAX_ROWS = 8192
-_SIGNIFICANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class NonlinearFit:
-    """What is left of a column once the others' products are in the model, or limits on that.
+    """What is left of a column once the others' products are in the model.
 
     Attributes
     ----------
+    n_products : int
+        0 if the rows are too few for any. The column is then left as it was.
     coefficient_left : float
         Its coefficient with the products, over its coefficient without them.
     explained_left : float
@@ -38,27 +37,10 @@ class NonlinearFit:
         The correlation between what the products explain of the column and of the target.
     """
 
-    coefficient_left: float
-    explained_left: float
-    similarity: float
-
-    def within(self, limits: "NonlinearFit") -> bool:
-        return (
-            abs(self.coefficient_left) < limits.coefficient_left
-            and self.explained_left < limits.explained_left
-            and self.similarity > limits.similarity
-        )
-
-
-# The selector's limits.
-EXPLAINED = NonlinearFit(0.25, 0.01, 0.8)
-# Those of the diagnosis and HRM. Most real stand-ins are useful and stable, as a length is for an
-# area. One that the rows were selected on also has the same nonlinear shape as the target.
-MIMICS = NonlinearFit(0.2, 0.01, 0.9)
-# For a column whose link to the target is known to weaken in some rows.
-MIMICS_IN_MOST_ROWS = NonlinearFit(0.2, 0.01, 0.75)
-# For class labels. No cubic fits a step, so the column always explains a little more.
-MIMICS_LABELS = NonlinearFit(0.22, 0.25, 0.78)
+    n_products: int = 0
+    coefficient_left: float = 1.0
+    explained_left: float = 1.0
+    similarity: float = 0.0
 
 
 def _with_targets(X: Array, terms: Sequence[Sequence[int]], Y: Array) -> Array:
@@ -73,23 +55,23 @@ def _with_targets(X: Array, terms: Sequence[Sequence[int]], Y: Array) -> Array:
 
 
 def fit_nonlinear_terms(
-    X: Array, Y: Array, counts: Array, column: int, linear: Array, candidates: Array
-) -> NonlinearFit | None:
-    """Compare least squares of Y on the `linear` columns, with and without nonlinear terms.
+    data: StandardisedRows, column: int, linear: Array, candidates: Array
+) -> NonlinearFit:
+    """Compare least squares on the `linear` columns, with and without nonlinear terms.
 
     The terms are products of as many `candidates` as the rows can support, taken in their order.
-    A row stands for `counts` rows. The result is None if the rows are too few for any product.
     """
-    if len(X) > _MAX_ROWS:
-        chosen = np.random.default_rng(0).choice(len(X), _MAX_ROWS, p=counts / counts.sum())
-        X, Y = X[chosen], Y[chosen]
-        counts = np.full(_MAX_ROWS, min(1, counts.sum() / _MAX_ROWS))
+    (Y, X), counts = np.split(data.rows.X, [data.n_targets], axis=1), data.counts
+    if len(X) > (most := limits.MOST_PRODUCT_ROWS):
+        chosen = np.random.default_rng(0).choice(len(X), most, p=counts / counts.sum())
+        X, Y, counts = X[chosen], Y[chosen], np.full(most, min(1, data.count / most))
     count = counts.sum()
-    factors = candidates[candidates != column][:_MAX_FACTORS]
-    while len(factors) and (math.comb(len(factors) + 3, 3) + len(linear)) * _ROWS_PER_TERM > count:
+    factors = candidates[candidates != column][: limits.MOST_FACTORS]
+    most_products = count / limits.ROWS_PER_TERM - len(linear)
+    while len(factors) and math.comb(len(factors) + 3, 3) > most_products:
         factors = factors[:-1]
     if not len(factors):
-        return None
+        return NonlinearFit()
 
     # One pass gives the moments of (1, linear terms, products, the column's own terms, targets).
     linear_terms = [(j,) for j in np.setdiff1d(np.union1d(linear, factors), column)]
@@ -119,13 +101,14 @@ def fit_nonlinear_terms(
     cross, degrees_of_freedom = given_products[own, y], count - len(moments)
     explained = (cross * np.linalg.lstsq(given_products[own, own], cross, 1e-10)[0]).sum()
     noise = (np.trace(given_products[y, y]) - explained) / Y.shape[1] / degrees_of_freedom
-    explained -= noise * chdtri(len(own_terms) * Y.shape[1], _SIGNIFICANCE)
+    explained -= noise * critical_chi_square(len(own_terms) * Y.shape[1])
 
     # What the products explain of x and of the targets, beyond what so many terms would by chance.
     by_products = given_linear - given_products * (1 + len(products) / degrees_of_freedom)
     variances = by_products[0, 0] * (before @ by_products[y, y] @ before)
     similarity = by_products[0, y] @ before / math.sqrt(variances) if variances > 0 else 0.0
     return NonlinearFit(
+        n_products=len(products),
         coefficient_left=float(after @ before / max(before @ before, 1e-300)),
         explained_left=float(max(explained, 0) / max(before @ given_linear[0, y], 1e-300)),
         similarity=float(similarity),
