@@ -28,6 +28,7 @@ endif()
 add_library(stablefit_cpu STATIC
   csrc/core/dispatch.cpp
   csrc/core/parallel.cpp
+  csrc/cpu/authors_batch.cpp
   csrc/cpu/batch.cpp
   csrc/cpu/centring.cpp
   csrc/cpu/columns.cpp

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+import embedded
 import numpy as np
 import torch
 from joblib import Memory
@@ -26,7 +27,7 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 from backbones import prepare, resnet
 
 RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
-WEIGHTINGS = ["none", "offsets", "batch", "global", "context"]
+WEIGHTINGS = ["none", "offsets", "batch", "authors", "global", "context"]
 SEEDS = {"frozen": 16, "remedies": 8, "trained": 3}
 
 
@@ -39,15 +40,14 @@ def images(folder, size):
 
 @torch.no_grad()
 def outputs(folder, size, model, stages):
-    """What a backbone's first stages give for every image, and for the whole one the style."""
+    """What a backbone's first stages give for every image."""
     backbone = resnet(model, 0)[0][:stages] if model else nn.Sequential()
-    batches = (x for x, *_ in DataLoader(images(folder, size), 32))
-    if stages is not None:
-        return torch.cat([backbone(x) for x in batches]).numpy()
-    features = []
-    backbone.register_forward_hook(lambda _, __, output: features.append(output))
-    style = torch.cat([sf.torch.style_statistics(backbone, x) for x in batches])
-    return torch.cat(features).numpy(), style.numpy()
+    return torch.cat([backbone(x) for x, *_ in DataLoader(images(folder, size), 32)]).numpy()
+
+
+@cache
+def embeddings(folder):
+    return memory.cache(embedded.pacs)(Path(folder))
 
 
 @cache
@@ -57,7 +57,8 @@ def stored(*arguments):
 
 @cache
 def probe(folder, split, seed):
-    return Probe(*stored(folder, 128, RESNET18, None), images(folder, 128), split, seed)
+    data = embeddings(folder)
+    return Probe(data, *SPLITS[split](data.labels, data.contexts, seed), seed)
 
 
 def frozen(folder, split, seed, name):
@@ -93,6 +94,9 @@ def trained(folder, seed, weighting, model, lr, epochs, wrong=0.0):
     backbone, width = resnet(model, 1) if model else small_network()
     stages, head = backbone[frozen_stages:], nn.Linear(width, 7)
     options = {"weighting": weighting, "lr": lr, "epochs": epochs, "verbose": False}
+    if weighting == "authors":
+        weigher = sf.torch.StableNetWeigher(width, procedure="authors", random_state=seed)
+        options |= {"weighting": "batch", "weigher": weigher}
     trainer = partial(sf.torch.StableNetTrainer, random_state=seed, **options)
     if model and weighting in ("offsets", "context"):  # these look at the frozen stages too
         trainer(backbone, head, cache_features=True).fit(replace(data, labels=y).subset(train))
@@ -136,19 +140,21 @@ def frozen_table(folder, seeds):
 
 def remedies_table(folder, seeds):
     plain = [memory.cache(frozen)(folder, "Flexible", seed, "Plain training") for seed in seeds]
-    row("", "Gain", "Rare over common", "Loss left", "With the norm", header=True)
+    row("", "Gain", "ESS", "Rare over common", "Loss left", "With the norm", header=True)
     for name in REMEDIES:
         scores, *others = np.transpose([memory.cache(remedied)(folder, s, name) for s in seeds])
         row(name, gain(scores, plain), *(f"{values.mean():z.2f}" for values in others))
 
 
 def trained_table(folder, seeds):
-    row("", "Plain training", *(f'`"{name}"`' for name in WEIGHTINGS[1:]), header=True)
+    row("", "Plain training", *WEIGHTINGS[1:], header=True)
     for name, (options, weightings) in TRAINED.items():
         scores = [
             [memory.cache(trained)(folder, s, w, **options) for s in seeds] for w in weightings
         ]
-        row(name, *(gain(one, scores[0]) for one in scores), *[""] * (5 - len(scores)))
+        row(
+            name, *(gain(one, scores[0]) for one in scores), *[""] * (len(WEIGHTINGS) - len(scores))
+        )
         stored.cache_clear()
 
 

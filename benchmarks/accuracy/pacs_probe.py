@@ -46,38 +46,45 @@ SPLITS = {
 class Probe:
     """One split. A method is a function of it, which gives the options of `accuracy`."""
 
-    def __init__(self, features, style, images, split, seed):
-        train, test = SPLITS[split](images.labels, images.contexts, seed)
-        self.features, self.style, self.seed = features[train], style[train], seed
-        self.y, self.domains = images.labels[train], images.contexts[train]
+    def __init__(self, data, train, test, seed, ridge=RIDGE):
+        self.features, self.style, self.y, self.domains = (values[train] for values in data)
+        self.y_test, self.test_domains = data.labels[test], data.contexts[test]
+        self.seed, self.ridge = seed, ridge
         # A rotation changes no result, and lets the descent scale each direction.
         pca = PCA(svd_solver="covariance_eigh").fit(self.features)
         scale = np.sqrt(pca.explained_variance_.mean())
-        self.X, self.X_test = (pca.transform(features[rows]) / scale for rows in (train, test))
-        self.y_test = images.labels[test]
-        self.steps = np.r_[3, (0.05 * pca.explained_variance_ / scale**2 + RIDGE) ** -0.5][:, None]
-        cells = self.y * 4 + self.domains
+        self.X, self.X_test = (pca.transform(data.features[at]) / scale for at in (train, test))
+        self.variances = pca.explained_variance_ / scale**2
+        cells = self.y * (self.domains.max() + 1) + self.domains
         self.share = np.bincount(cells)[cells] / np.bincount(self.y)[self.y]  # of its class
 
-    def accuracy(self, offsets=0.0, weights=None):
-        flags = np.eye(self.y.max() + 1)[self.y]
+    def fit(self, offsets=0.0, weights=None, ridge=None):
+        """The intercepts, and below them the coefficients."""
+        flags, ridge = np.eye(self.y.max() + 1)[self.y], ridge or self.ridge
         w = np.full(len(flags), 1 / len(flags)) if weights is None else weights / weights.sum()
+        steps = np.r_[3, (0.05 * self.variances + ridge) ** -0.5][:, None]
 
         def objective(point):
-            coef = self.steps * point.reshape(len(self.steps), -1)
+            coef = steps * point.reshape(len(steps), -1)
             logs = log_softmax(self.X @ coef[1:].astype("f") + coef[0] + offsets, axis=1)
             errors = (np.exp(logs) - flags) * w[:, None]
             slope = np.vstack(
-                [errors.sum(axis=0), self.X.T @ errors.astype("f") + RIDGE * coef[1:]]
+                [errors.sum(axis=0), self.X.T @ errors.astype("f") + ridge * coef[1:]]
             )
-            value = RIDGE / 2 * np.sum(coef[1:] ** 2) - w @ (logs * flags).sum(axis=1)
-            return value, (self.steps * slope).ravel()
+            value = ridge / 2 * np.sum(coef[1:] ** 2) - w @ (logs * flags).sum(axis=1)
+            return value, (steps * slope).ravel()
 
-        start = np.zeros(self.steps.size * flags.shape[1])
+        start = np.zeros(steps.size * flags.shape[1])
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"gtol": 1e-4})
         assert np.abs(found.jac).max() < 1e-3, "the probe did not converge"
-        coef = self.steps * found.x.reshape(len(self.steps), -1)
-        return 100 * np.mean((self.X_test @ coef[1:] + coef[0]).argmax(axis=1) == self.y_test)
+        return steps * found.x.reshape(len(steps), -1)
+
+    def predict(self, X, **options):
+        coef = self.fit(**options)
+        return (X @ coef[1:] + coef[0]).argmax(axis=1)
+
+    def accuracy(self, **options):
+        return 100 * np.mean(self.predict(self.X_test, **options) == self.y_test)
 
 
 def counted(probe, groups):
@@ -134,11 +141,13 @@ METHODS = {
     "Classes weighted equally": lambda probe: {"weights": 1 / np.bincount(probe.y)[probe.y]},
     "Oracle: offsets by true domain": lambda probe: counted(probe, probe.domains),
     '`"batch"`, the paper\'s': batch_weights,
+    '`"batch"`, by the authors\' procedure': partial(batch_weights, procedure="authors"),
     '`"global"`': global_weights,
     '`"context"`': context_weights,
 }
 REMEDIES = {
     '`"batch"` as it is': batch_weights,
+    "The authors' procedure": partial(batch_weights, procedure="authors"),
     "`min_ess=0.8`": partial(batch_weights, min_ess=0.8),
     "`min_ess=0.1`": partial(batch_weights, min_ess=0.1),
     "The paper's `frequency_scale=1`": partial(batch_weights, frequency_scale=1),
@@ -163,12 +172,13 @@ def dependence(probe, weights):
 
 
 def remedy(probe, method):
-    """Accuracy, a rare context's weight over a common one's, the loss, and a rank correlation."""
+    """Accuracy, the ESS, a rare context's weight over a common one's, the loss, a correlation."""
     weights, rare = method(probe)["weights"], probe.share < 0.5
     by_class = weights / (np.bincount(probe.y, weights) / np.bincount(probe.y))[probe.y]
     ranks = (values.argsort().argsort() for values in (weights, np.linalg.norm(probe.X, axis=1)))
     return (
         probe.accuracy(weights=weights),
+        weights.mean() ** 2 / np.mean(weights**2),
         by_class[rare].mean() / by_class[~rare].mean(),
         dependence(probe, weights),
         np.corrcoef(*ranks)[0, 1],

@@ -6,6 +6,7 @@
 #include "bindings/solvers.hpp"
 #include "core/dispatch.hpp"
 #include "core/parallel.hpp"
+#include "cpu/authors_batch.hpp"
 #include "cpu/batch.hpp"
 #include "cpu/decorrelation.hpp"
 #include "cpu/passes.hpp"
@@ -115,6 +116,25 @@ void bind_fourier(py::module_& module) {
       },
       "x"_a.noconvert(), "memory_weights"_a, "frequencies"_a, "phases"_a, "min_ess"_a, "low"_a,
       "high"_a, "max_iter"_a);
+
+  module.def(
+      "authors_batch",
+      [](const Strided<T>& array, const Dense<double>& memory_logits, const Dense<T>& frequencies,
+         const Dense<T>& phases) {
+        const auto x = matrix_view(array, "x");
+        require(x.column_stride == 1, "x", "must be in C order");
+        const Index batch = x.rows - memory_logits.size(), steps = frequencies.size();
+        require(batch > 0, "memory_logits", "leaves no rows to weigh");
+        const double* fixed = dense_data(memory_logits, {x.rows - batch}, "memory_logits");
+        const T* by_step = dense_data(frequencies, {steps}, "frequencies");
+        const Matrix<const T> shifts{dense_data(phases, {steps, x.columns}, "phases"), steps,
+                                     x.columns, x.columns, 1};
+        const Logits result =
+            without_gil([&] { return authors_batch(x, batch, fixed, by_step, shifts); });
+        const py::array_t<double> logits(result.logits.size(), result.logits.data());
+        return py::make_tuple(logits, result.values.before, result.values.after);
+      },
+      "x"_a.noconvert(), "memory_logits"_a, "frequencies"_a, "phases"_a);
 }
 
 }  // namespace

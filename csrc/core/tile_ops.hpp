@@ -97,6 +97,9 @@ struct TileOps {
   void (*cosines)(const T* phases, T amplitude, Index count, T* angles, const T* ahead);
   // angles = upstream ∘ the derivative of that.
   void (*cosine_slopes)(const T* phases, T amplitude, const T* upstream, Index count, T* angles);
+  // Along one row: rescales the angles frequency * x + phases to run from 0 to π/2, and writes
+  // √2 (cos + sin) of them. Angles that are all equal count as 0.
+  void (*quarter_waves)(const T* x, T frequency, const T* phases, Index count, T* out);
 
   // triangle += Σᵢ wᵢ uᵢuᵢᵀ, in a packed order. `panel` is scratch for kMaxPanel columns.
   void (*add_gram)(Tile<T> tile, const T* weights, T* panel, T* triangle, Lookahead ahead);

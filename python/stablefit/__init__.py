@@ -8,6 +8,7 @@ from stablefit._backend import _native as _native
 
 _HOMES = {
     "_backend.info": ["__version__", "build_info"],
+    "_estimators.context_classifier": ["ContextClassifier"],
     "_estimators.crlr": ["CRLRClassifier"],
     "_estimators.diagnose": ["diagnose"],
     "_estimators.dwr": ["DWRClassifier", "DWRRegressor"],

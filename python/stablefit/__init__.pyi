@@ -10,6 +10,7 @@ from stablefit import spark as spark
 from stablefit import torch as torch
 from stablefit._backend.info import __version__ as __version__
 from stablefit._backend.info import build_info as build_info
+from stablefit._estimators.context_classifier import ContextClassifier as ContextClassifier
 from stablefit._estimators.crlr import CRLRClassifier as CRLRClassifier
 from stablefit._estimators.diagnose import diagnose as diagnose
 from stablefit._estimators.dwr import DWRClassifier as DWRClassifier

@@ -59,7 +59,7 @@ def test_a_corrupt_image_is_named(tmp_path, length):
     ("names", "message"),
     [
         ([], "no images"),
-        (["a/1.jpg"], "two folders below"),
+        (["1.jpg"], "folder of a class"),
         (["a/b/1.jpg", "a/b/c/1.jpg"], "depths"),
     ],
 )
@@ -73,3 +73,10 @@ def test_sixteen_bit_images_are_scaled(tmp_path):
     images = load_image_folder(tmp_path)
     assert images[0][0].mean() == pytest.approx(0.5, abs=0.01)
     assert len(images.subset([])) == 0
+
+
+@pytest.mark.parametrize("layout", ["nico", "pacs", "vlcs"])
+def test_a_folder_of_classes_has_one_context(tmp_path, layout):
+    images = load_image_folder(write(tmp_path, "dog/1.jpg", "cat/1.jpg"), layout=layout)
+    assert (images.class_names, images.context_names) == (["cat", "dog"], ["all"])
+    assert [row[1:] for row in images] == [(0, 0), (1, 0)]

@@ -30,6 +30,7 @@ from support import assert_close, uneven_weights
         sf.DVD(),
         sf.StableSelector(),
         sf.ColumnRepair(),
+        sf.ContextClassifier(),
         sf.StableRegressor(),
         sf.StableClassifier(),
         sf.StableRegressor(Ridge()),

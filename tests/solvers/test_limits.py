@@ -241,6 +241,13 @@ def hrm_takes_a_cause_back():
     return dropped_by_hrm(X, y) == [9]
 
 
+@without(SAME_NOISE=NONE)
+def hrm_takes_no_skew_for_a_change_of_slope():
+    X, y = with_effect(weak=0.3)
+    X[:400, 4] = y[:400] / 4 + 5 + 2 * noise(400)
+    return dropped_by_hrm(X, y) == []
+
+
 @without(MOST_STARTS=0)
 def hrm_starts_from_single_columns():
     return dropped_by_hrm(*make_selection_bias(random_state=0)) == [9]

@@ -163,5 +163,32 @@ void cosine_slopes(const T* phases, T amplitude, const T* upstream, Index count,
   waves_along_row<T, true>(phases, -amplitude, upstream, count, angles, upstream + count);
 }
 
+// √2 (cos t + sin t) is 2 cos(t - π/4), whose argument needs no reduction.
+template <class T>
+void quarter_waves(const T* x, T frequency, const T* phases, Index count, T* __restrict out) {
+  constexpr T kQuarterPi = static_cast<T>(0.78539816339744830962);
+  for (Index j = 0; j < count; ++j) out[j] = frequency * x[j] + phases[j];
+  Vec<T> lows = broadcast(out[0]), highs = lows;
+  const auto widen = [&](Vec<T> angles) {
+    lows = angles < lows ? angles : lows;
+    highs = angles > highs ? angles : highs;
+  };
+  const Index whole = count / kLanes<T> * kLanes<T>;
+  for (Index j = 0; j < whole; j += kLanes<T>) widen(load(out + j));
+  for (Index j = whole; j < count; ++j) widen(broadcast(out[j]));
+  T low = out[0], high = low;
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    low = lows[lane] < low ? lows[lane] : low;
+    high = highs[lane] > high ? highs[lane] : high;
+  }
+  const T scale = high > low ? 2 * kQuarterPi / (high - low) : 0;
+  const auto wave_of = [&](Vec<T> angles) {
+    const Vec<T> r = (angles - low) * scale - kQuarterPi;
+    return 2 * series<T, 0, Reduction<T>::kTerms - 2>(r * r);
+  };
+  for (Index j = 0; j < whole; j += kLanes<T>) store(out + j, wave_of(load(out + j)));
+  for (Index j = whole; j < count; ++j) out[j] = wave_of(broadcast(out[j]))[0];
+}
+
 }  // namespace
 }  // namespace stablefit

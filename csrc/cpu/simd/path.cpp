@@ -24,6 +24,7 @@ constexpr TileOps<T> kOps{
     .wave_gradients = wave_gradients<T>,
     .cosines = cosines<T>,
     .cosine_slopes = cosine_slopes<T>,
+    .quarter_waves = quarter_waves<T>,
     .add_gram = add_gram<T>,
     .expand_gram = expand_gram,
     .pack_strips = pack_strips<T>,

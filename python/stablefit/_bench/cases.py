@@ -178,6 +178,16 @@ BENCHMARKS = {
         _weigher_benchmark(5).contenders[:1],
         same_result=False,
     ),
+    "weigher-authors": Benchmark(
+        "a StableNetWeigher step with procedure='authors', and a memory as large as the batch",
+        [(128, 512), (128, 2048)],
+        [
+            Contender(OURS, training.authors_step, "torch"),
+            Contender("torch autograd", training.authors_autograd, "torch"),
+        ],
+        same_result=False,
+        by_default=False,
+    ),
     "decov": _loss_benchmark("decorrelation_loss", losses.plain_decov),
     "vicreg": _loss_benchmark(
         "vicreg_loss", losses.plain_vicreg, _lightly("vicreg_loss.py", "VICRegLoss")

@@ -90,6 +90,43 @@ def autograd_steps(
     return call
 
 
+def authors_step(X: Array, w: Array) -> Call:
+    import torch
+
+    weigher = sf.torch.StableNetWeigher(
+        X.shape[1], procedure="authors", memory_size=len(X), random_state=0
+    )
+    weigher(torch.from_numpy(X[::-1] + w[:, None]))  # fills the memory
+    return partial(weigher, torch.from_numpy(X))
+
+
+def authors_autograd(X: Array, w: Array) -> Call:
+    """The authors' 20 steps of descent, each with new features, as whole-tensor torch ops."""
+    import torch
+
+    x = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]]))
+
+    def call() -> Tensor:
+        logits = x.new_ones(len(X), requires_grad=True)
+        optimizer = torch.optim.SGD([logits], lr=1, momentum=0.9)
+        for step in range(20):
+            optimizer.param_groups[0]["lr"] = 1 if step < 10 else 0.1
+            angles = torch.randn(()) * x + 2 * np.pi * torch.rand(x.shape[1])
+            angles -= angles.amin(dim=1, keepdim=True)
+            angles *= np.pi / 2 / angles.amax(dim=1, keepdim=True)
+            z = 2**0.5 * (angles.cos() + angles.sin())
+            share = torch.cat([logits, x.new_ones(len(X))]).softmax(dim=0)
+            mean = share @ z
+            cov = (z * share[:, None]).T @ z - torch.outer(mean, mean)
+            dependence = cov.square().sum() - cov.diagonal().square().sum()
+            optimizer.zero_grad()
+            (dependence / 70 + logits.softmax(dim=0).square().sum()).backward()
+            optimizer.step()
+        return len(X) * logits.detach().softmax(dim=0)
+
+    return call
+
+
 def numpy_expectation(X: Array, form: Array) -> tuple[Array, float]:
     """The E step for two components and no weights, on whole column-major arrays."""
     columns = X.T

@@ -6,18 +6,22 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
 
+from stablefit._data.estimator import all_or_nothing
+from stablefit._data.row_order import common_index
+from stablefit._data.vectors import plain_vector
+from stablefit._solvers.contexts import Classes, Clustering, from_labels
 from stablefit._utils.types import Array
 from stablefit._utils.validation import (
     as_floats,
     check_finite,
     check_number,
     check_weights,
+    is_missing,
     label_codes,
 )
+from stablefit._weighers.context_report import ContextReport
 
 
 class ContextOffsets(BaseEstimator):
@@ -25,7 +29,8 @@ class ContextOffsets(BaseEstimator):
 
     Rows are clustered by style, and a row's offsets are the log-frequencies of the classes in its
     cluster. Train on the cross-entropy of ``logits + offsets_[rows]``, and predict without them.
-    No context labels are needed. This is logit adjustment, and not StableNet's method.
+    No context labels are needed. Where the clusters look like the classes themselves, it clusters
+    only what varies within the classes. This is logit adjustment, and not StableNet's method.
 
     Parameters
     ----------
@@ -43,6 +48,8 @@ class ContextOffsets(BaseEstimator):
         Log-probabilities.
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted, which are the columns of `offsets_`.
+    clusters_ : ndarray of shape (n_rows,)
+        Each row's cluster in `report`, or its context if some were given.
 
     References
     ----------
@@ -73,17 +80,29 @@ class ContextOffsets(BaseEstimator):
         self.smoothing = smoothing
         self.random_state = random_state
 
-    def fit(self, style: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    @all_or_nothing
+    def fit(
+        self,
+        style: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        contexts: ArrayLike | None = None,
+    ) -> Self:
         """Cluster the rows, and count the classes in each cluster.
 
         Parameters
         ----------
         style : array of shape (n_rows, n_statistics)
             What describes the context and not the object, such as `torch.style_statistics` gives.
+            For text, use the embeddings themselves.
         y : array of shape (n_rows,)
             Each row's class.
         sample_weight : array of shape (n_rows,), optional
             The weights that the loss will have, which change how common each class is.
+        contexts : array of shape (n_rows,), optional
+            Each row's context, as any label. None, NaN or -1 marks one that is not known, which is
+            then predicted from the style.
 
         Returns
         -------
@@ -94,7 +113,9 @@ class ContextOffsets(BaseEstimator):
             check_number(size, "n_clusters", 1, integer=True)
         check_number(self.n_components, "n_components", 1, integer=True)
         check_number(self.smoothing, "smoothing", 1e-12, 1e12)
-        values, (classes, codes) = as_floats(style, "style"), label_codes(y, "y")
+        common_index(style, y=y, sample_weight=sample_weight, contexts=contexts)
+        values = as_floats(plain_vector(style), "style")
+        classes, codes = label_codes(plain_vector(y), "y")
         if values.ndim != 2 or len(values) != len(codes) or values.shape[1] == 0:
             raise ValueError(
                 f"style must have shape ({len(codes)}, n_statistics), a row for each of y; "
@@ -108,23 +129,41 @@ class ContextOffsets(BaseEstimator):
             given, largest = check_weights(sample_weight, len(codes), "sample_weight")
             weights = given / largest * (np.count_nonzero(given) / (given / largest).sum())
 
-        points = self._components(values)
-        distinct = len(np.unique(points.round(4), axis=0))
-        offsets = np.zeros((len(codes), len(classes)))
-        for size in sizes:
-            k_means = KMeans(min(size, distinct), random_state=self.random_state)
-            clusters = k_means.fit_predict(points)
-            counts = np.full((k_means.n_clusters, len(classes)), float(self.smoothing))
-            np.add.at(counts, (clusters, codes), weights)
-            offsets += np.log(counts / counts.sum(axis=1, keepdims=True))[clusters] / len(sizes)
-        offsets -= np.logaddexp.reduce(offsets, axis=1, keepdims=True)
-        self.offsets_, self.classes_ = offsets, classes
+        by_row = Classes(codes, len(classes), weights, float(self.smoothing))
+        if contexts is None:
+            found = Clustering(by_row, self.n_components, sizes, self.random_state).contexts(values)
+            names, n_given = np.arange(found.clusters.max() + 1), 0
+        else:
+            names, labels = _read_contexts(contexts, by_row.used)
+            found, n_given = from_labels(values, by_row, labels), int((labels >= 0).sum())
+        self.offsets_, self.classes_, self.clusters_ = found.offsets, classes, names[found.clusters]
+        self._report = ContextReport.of(found, by_row, names, classes, n_given)
         return self
 
-    def _components(self, style: Array) -> Array:
-        varying = style[:, style.max(axis=0) > style.min(axis=0)]
-        if varying.size == 0:
-            return np.zeros((len(style), 1))
-        scaled = StandardScaler().fit_transform(varying / np.abs(varying).max(axis=0))
-        pca = PCA(min(self.n_components, *scaled.shape), random_state=self.random_state)
-        return pca.fit(scaled).transform(scaled)
+    def report(self) -> ContextReport:
+        """The classes in each cluster, and the rows that are typical of it."""
+        check_is_fitted(self, "offsets_")
+        if "_report" not in vars(self):
+            raise ValueError("This was fitted by a release that kept no report. Fit it again.")
+        return self._report
+
+
+def _read_contexts(contexts: ArrayLike, used: Array) -> tuple[Array, Array]:
+    """The known contexts' labels, and each row's position among them or -1."""
+    plain = plain_vector(contexts)
+    given = np.asarray(plain, object if isinstance(plain, list | tuple) else None)
+    if given.shape != used.shape:
+        raise ValueError(f"contexts must have shape {used.shape}, as y has; got {given.shape}.")
+    known = ~is_missing(given)
+    if given.dtype.kind in "ifO":
+        known[known] = given[known] != -1
+    codes = np.full(len(given), -1)
+    names: Array = np.empty(0)
+    if known.any():
+        names, codes[known] = label_codes(given[known], "contexts")
+    if not known.all() and len(np.unique(codes[known & used])) < 2:
+        raise ValueError(
+            "To predict the unknown contexts, rows of at least two must be known. None, NaN and -1 "
+            f"count as unknown, which leaves {names.tolist()}."
+        )
+    return names, codes

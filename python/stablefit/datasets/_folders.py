@@ -97,7 +97,8 @@ def load_image_folder(
     root : path
         Folders above those of the layout, such as NICO's ``Animal`` or PACS's ``kfold``, are
         passed over, and so is a level that has one name everywhere, such as ``images``.
-        Hidden files and files that are not images are skipped.
+        Hidden files and files that are not images are skipped. A plain ``class/image`` folder has
+        no contexts, so all its images get the one named "all".
     layout : {"nico", "pacs", "vlcs"}, default="nico"
         "nico" is ``class/context/image``, and "pacs" ``domain/class/image``. "vlcs" is the same as
         "pacs", or has ``train``, ``crossval``, ``test`` and ``full`` between domain and class.
@@ -123,8 +124,8 @@ def load_image_folder(
             if folders[-2] == "full" and (path.parents[2] / "train").is_dir():
                 continue
             folders = (*folders[:-2], folders[-1])
-        if len(folders) < 2:
-            raise ValueError(f"{path} is not two folders below root, as layout={layout!r} needs.")
+        if not folders:
+            raise ValueError(f"{path} lies in root itself, and not in the folder of a class.")
         depths[len(folders)] = path
         found.append((str(path), *folders))
     if not found:
@@ -133,6 +134,9 @@ def load_image_folder(
         first, second, *_ = depths.values()
         raise ValueError(f"{first} and {second} lie at different depths, so a class is unclear.")
     paths, *levels = np.array(found, dtype=object).T
+    if len(levels) == 1:
+        one_context = np.full(len(paths), "all", dtype=object)
+        levels = [levels[0], one_context] if layout == "nico" else [one_context, levels[0]]
     varied = [level for level in levels if len({name.casefold() for name in level}) > 1]
     levels = varied if len(varied) > 1 else levels
     classes, contexts = levels[-2:] if layout == "nico" else levels[:-3:-1]

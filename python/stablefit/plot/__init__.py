@@ -4,6 +4,7 @@ from stablefit._utils.extras import require as _require
 
 _require("matplotlib", "plot", "stablefit.plot")
 
+from stablefit.plot._contexts import contexts
 from stablefit.plot._diagnosis import diagnosis
 from stablefit.plot._models import coefficient_path, environment_errors
 from stablefit.plot._saliency import saliency_maps
@@ -11,6 +12,7 @@ from stablefit.plot._weights import correlations, love, weights
 
 __all__ = [
     "coefficient_path",
+    "contexts",
     "correlations",
     "diagnosis",
     "environment_errors",

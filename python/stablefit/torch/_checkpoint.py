@@ -3,9 +3,8 @@
 Version 2 adds `offsets`, `best`, `scaler`, `steps` and further `settings` to version 1.
 """
 
+import pickle
 import zipfile
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -13,26 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stablefit._utils import urls
 from stablefit._utils.atomic import atomic_write
+from stablefit.torch._settings import Settings, difference, without_numpy
 
 Record = dict[str, float]  # an epoch's "loss", "ess" and perhaps "validation"
-
-
-class Settings(TypedDict):
-    """What decides a run's result. A run resumes only if these are the same, but for `epochs`."""
-
-    optimizer: dict[str, object]
-    sample_weight: str | None  # a checksum
-    task: str
-    weighting: str
-    epochs: int
-    data: dict[str, int | None]
-    parameters: dict[str, list[int]]  # their shapes
-    scheduler: dict[str, object]
-    scheduler_interval: str
-    weigher: dict[str, object]
-    context_layers: Sequence[str] | None
-    validation: str | None  # the figure that is monitored
 
 
 class RunState(TypedDict):
@@ -72,67 +56,60 @@ _DEFAULTS_FOR_VERSION_1: dict[str, object] = {
 # Version 1 stored NumPy scalars unconverted, so loading it must allow what their pickles name.
 _NUMPY_GLOBALS: list[Any] = [np.dtype, np.float64().__reduce__()[0]]
 _NUMPY_GLOBALS += [type(np.dtype(code)) for code in np.typecodes["AllInteger"] + "?efdU"]
-_IRRELEVANT_OPTIONS = {"sync", "training", "verbose"}  # they do not decide the result
 
 
-def save(path: Path, checkpoint: Checkpoint) -> None:
+def save(path: str, checkpoint: Checkpoint) -> None:
     with atomic_write(path) as file:
-        torch.save({"format": _FORMAT, "version": _VERSION, **_without_numpy(checkpoint)}, file)
+        torch.save({"format": _FORMAT, "version": _VERSION, **without_numpy(checkpoint)}, file)
 
 
-def starting_point(path: Path | None, resume: bool, settings: Settings) -> Checkpoint | None:
+def starting_point(
+    location: str | None, resume: bool, settings: Settings, random_state: int | None
+) -> Checkpoint | None:
     """The checkpoint to resume from, or None for a fresh start."""
-    if path is None:
+    if location is None:
         if resume:
             raise ValueError("resume=True needs the trainer's checkpoint path.")
         return None
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
+    if not _prepare_place(location):
         return None
+    path = urls.shown(location)
     if not resume:
         raise ValueError(f"{path} exists. Pass resume=True to go on from it, or remove it.")
-    saved, version = _load(path)
-    _check_settings(path, saved, version, _without_numpy(settings))
+    saved, version = _load(location, path)
+    _check_settings(path, saved, version, without_numpy(settings))
+    if random_state is not None and random_state != saved["seed"]:
+        raise ValueError(
+            f"{path} was made with other random_state: "
+            f"{saved['seed']} there and {random_state} here."
+        )
     return saved
 
 
-def describe_options(owner: object, values: Mapping[str, object]) -> dict[str, object]:
-    """For `Settings`: the owner's type, and those values that are neither private nor fitted."""
-    options = {
-        name: value
-        for name, value in values.items()
-        if name not in _IRRELEVANT_OPTIONS
-        and not (name.startswith("_") or name.endswith("_"))
-        and _is_plain(_without_numpy(value))
-    }
-    return {"type": type(owner).__name__, **options}
+def _prepare_place(location: str) -> bool:
+    """Make its local folder, or reach its store. Returns whether the checkpoint exists."""
+    if urls.is_url(location):
+        store, path = urls.locate(location)
+        with urls.explaining(location):
+            return bool(store.exists(path))
+    Path(location).parent.mkdir(parents=True, exist_ok=True)
+    return Path(location).exists()
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, bool | int | float | str | Counter | None)
-
-
-def _without_numpy(value: Any) -> Any:
-    """The same, with Python's numbers in place of NumPy's, which a safe load refuses."""
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    kind = type(value)
-    if kind in (dict, Counter):
-        return kind({_without_numpy(key): _without_numpy(item) for key, item in value.items()})
-    return kind(map(_without_numpy, value)) if kind in (list, tuple) else value
-
-
-def _load(path: Path) -> tuple[Checkpoint, int]:
+def _load(location: str, path: str) -> tuple[Checkpoint, int]:
     """The checkpoint with every key of the present format, and the version that it was saved in."""
-    with path.open("rb") as file:
+    with urls.open_binary(location) as file:
         try:
             if member := zipfile.ZipFile(file).testzip():  # torch writes checksums, and reads none
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
             file.seek(0)
             with torch.serialization.safe_globals(_NUMPY_GLOBALS):
                 content = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise ValueError(
+                f"{path} holds more than tensors and plain values. If a module's extra state is of "
+                "a class of yours, allow that with torch.serialization.add_safe_globals."
+            ) from error
         except Exception as error:  # a damaged file raises many types
             raise ValueError(f"{path} is damaged, or is not a checkpoint.") from error
     is_checkpoint = isinstance(content, dict) and content.get("format") == _FORMAT
@@ -145,7 +122,7 @@ def _load(path: Path) -> tuple[Checkpoint, int]:
     return content, content["version"]
 
 
-def _check_settings(path: Path, saved: Checkpoint, version: int, settings: Settings) -> None:
+def _check_settings(path: str, saved: Checkpoint, version: int, settings: Settings) -> None:
     epochs_done = len(saved["history"])
     if settings["epochs"] < epochs_done:
         raise ValueError(
@@ -159,19 +136,5 @@ def _check_settings(path: Path, saved: Checkpoint, version: int, settings: Setti
         must_match["scheduler"] = {"type": settings["scheduler"]["type"]}
     for name, here in must_match.items():
         there = saved["settings"].get(name, here)
-        if difference := _difference(there, here, same_keys=name == "parameters"):
-            raise ValueError(f"{path} was made with other {name}: {difference}.")
-
-
-def _difference(there: object, here: object, same_keys: bool) -> str | None:
-    """In words, the first difference between a saved setting and the present one.
-
-    Unless `same_keys` is set, dicts are compared only on the keys that both have, because versions
-    of torch and of the format differ in the options that they record.
-    """
-    if not (isinstance(there, dict) and isinstance(here, dict)):
-        return f"{there!r} there and {here!r} here" if there != here else None
-    for key in there | here if same_keys else [key for key in here if key in there]:
-        if there.get(key) != here.get(key):
-            return f"{key} is {there.get(key)!r} there and {here.get(key)!r} here"
-    return None
+        if detail := difference(there, here, same_keys=name in ("parameters", "loss")):
+            raise ValueError(f"{path} was made with other {name}: {detail}.")

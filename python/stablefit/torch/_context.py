@@ -19,7 +19,8 @@ def style_statistics(backbone: nn.Module, inputs: object, *, layers: Layers = No
     Parameters
     ----------
     backbone : Module
-        A convolutional network, whose feature maps have shape (batch, channels, height, width).
+        A convolutional network, or a transformer. For tokens, the statistics are over the tokens,
+        padding included, and `layers` must be given.
     inputs : Tensor
         A batch.
     layers : sequence of str, optional
@@ -79,17 +80,27 @@ def capturing_maps(backbone: nn.Module, inputs: object, layers: Layers) -> Itera
             f"got {layers!r}."
         )
     found: dict[nn.Module | torch.Size, Tensor] = {}  # by named layer, or else by spatial size
+    layout, n_rows = _Layout(), []
+    named = {modules[name] for name in layers or ()}
 
     def record(module: nn.Module, _: object, output: object) -> None:
-        if isinstance(output, Tensor) and layers:
-            found[module] = output.clone()  # the next layer may work in place
-        elif isinstance(output, Tensor) and output.ndim >= 4 and max(output.shape[2:]) > 1:
-            found[output.shape[2:]] = output
+        layout.follow(module)
+        if isinstance(output, tuple) and output:  # as attention and recurrent layers give
+            output = output[0]
+        if not isinstance(output, Tensor):
+            return
+        n_rows[:] = output.shape[:1]  # the backbone's own output is the last
+        if module in named:
+            found[module] = layout.channels_first(output).clone()  # the next may work in place
+        elif not named and output.ndim >= 4 and layout.may_be_map(output):
+            values = layout.channels_first(output)
+            if max(values.shape[2:]) > 1:
+                found[values.shape[2:]] = values
 
     maps: list[Tensor] = []
     with ExitStack() as hooks:
-        for name in layers or modules:
-            hooks.enter_context(modules[name].register_forward_hook(record))
+        for module in modules.values():
+            hooks.enter_context(module.register_forward_hook(record))
         yield maps
     if len(found) > 1 and isinstance(inputs, Tensor):
         found.pop(inputs.shape[2:], None)
@@ -98,7 +109,56 @@ def capturing_maps(backbone: nn.Module, inputs: object, layers: Layers) -> Itera
             "The backbone has no feature maps. Name the layers that describe the context in "
             "the trainer's context_layers, or in layers."
         )
-    maps += found.values()
+    for key, values in found.items():
+        tokens_first = isinstance(key, nn.Module) and _has_tokens_first(key, values, n_rows[0])
+        maps.append(values.transpose(0, 2) if tokens_first else values)
+
+
+class _Layout:
+    """Where the channels lie in an output, going by the latest layer that has a number of them.
+
+    Convolutions put them after the batch, and the layers of a transformer put them last.
+    """
+
+    def __init__(self) -> None:
+        self._count, self._last = 0, False
+
+    def follow(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            self._count, self._last = module.out_channels, False
+        elif isinstance(module, nn.Linear):
+            self._count, self._last = module.out_features, True
+        elif isinstance(module, nn.Embedding):
+            self._count, self._last = module.embedding_dim, True
+        elif isinstance(module, nn.MultiheadAttention):
+            self._count, self._last = module.embed_dim, True
+        elif isinstance(module, nn.RNNBase):
+            directions = 1 + module.bidirectional
+            self._count, self._last = (module.proj_size or module.hidden_size) * directions, True
+        elif isinstance(module, nn.LayerNorm | nn.RMSNorm) and len(module.normalized_shape) == 1:
+            self._count, self._last = module.normalized_shape[0], True
+
+    def may_be_map(self, output: Tensor) -> bool:
+        """False for the likes of attention scores, which have tokens on two axes."""
+        return not self._last or self._count in (output.shape[1], output.shape[-1])
+
+    def channels_first(self, output: Tensor) -> Tensor:
+        if output.ndim < 3:
+            return output
+        fits_first, fits_last = (output.shape[axis] == self._count for axis in (1, -1))
+        if fits_first != fits_last:
+            is_last = fits_last and (self._last or output.ndim == 3)
+        else:
+            is_last = self._last and (fits_last or output.ndim == 3)
+        return output.movedim(-1, 1) if is_last else output
+
+
+def _has_tokens_first(layer: nn.Module, values: Tensor, n_rows: int) -> bool:
+    """Whether `values` are (tokens, channels, batch), as without ``batch_first``."""
+    if values.ndim != 3 or values.shape[2] != n_rows:
+        return False
+    sequential = (m for m in layer.modules() if isinstance(m, nn.MultiheadAttention | nn.RNNBase))
+    return len(values) != n_rows or any(not module.batch_first for module in sequential)
 
 
 def _flatten_space(values: Tensor) -> Tensor:

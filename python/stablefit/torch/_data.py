@@ -1,8 +1,8 @@
 """Batches that know which rows of the data set they hold."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import torch
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, TensorDataset
 
+from stablefit.torch._loaders import NumberedLoader, check_keeps_order, draws_per_row, samplers_of
+from stablefit.torch._modes import seeded
 from stablefit.torch._ranks import ONE_PROCESS, Ranks
 
 
@@ -34,7 +36,7 @@ def check_keys(keys: Keys) -> None:
 
 
 class Batch(NamedTuple):
-    rows: Tensor | None  # positions in this rank's data set. None for a stream
+    rows: Tensor | None  # positions in this rank's data set. None unless they were asked for
     inputs: object
     unchecked_targets: object  # prediction needs none, so they are checked only when read
     environments: ArrayLike | None
@@ -52,30 +54,8 @@ class Batch(NamedTuple):
         return self.unchecked_targets
 
 
-@dataclass
-class _Numbered(Dataset[tuple[int, object]]):
-    """A data set whose items come with their row numbers."""
-
-    dataset: Dataset[object]
-    length: int
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, row: int) -> tuple[int, object]:
-        return row, self.dataset[row]
-
-
-@dataclass
-class _CollateNumbered:
-    collate: Callable[[list[object]], object]
-
-    def __call__(self, items: Sequence[tuple[int, object]]) -> tuple[Tensor, object]:
-        return torch.tensor([row for row, _ in items]), self.collate([item for _, item in items])
-
-
 class Batches:
-    """The batches of a Dataset or a DataLoader. A loader's sampler, collation and workers are kept.
+    """The batches of a Dataset or a DataLoader. A loader runs as it would in plain torch.
 
     Batches go to the device of the tensor `like`, and from float64 to its precision. Ranks
     split a Dataset among them. A loader without a DistributedSampler is one rank's own data.
@@ -99,17 +79,21 @@ class Batches:
         else:
             length = _checked_length(data, type(data))
             loader = _default_loader(data, length, batch_size, ranks)
-        self._loader, self._batch_size = loader, loader.batch_size or batch_size
+        self._loader = loader
+        self.batch_size = getattr(loader.batch_sampler, "batch_size", None) or batch_size
+        self._numbered: NumberedLoader | None = None  # for training, once row numbers are wanted
         self._like, self._keys, self._ranks = like, keys, ranks
-        self._cached: TensorDataset | None = None
+        self._cached: DataLoader[Any] | None = None
         self.n_rows = None if loader.batch_sampler is None else length
+        if not self._is_users_loader and loader.batch_sampler is not None and length:
+            self._numbered = NumberedLoader(loader, loader.batch_sampler)
 
         n_rows = self.n_rows or 0
         sizes, counts = zip(*ranks.from_each((n_rows, self.count)), strict=True)
         if len(set(counts)) > 1:
             raise ValueError(f"Every rank needs the same number of batches; they have {counts}.")
         self._is_split = ranks.size > 1 and any(
-            isinstance(sampler, DistributedSampler) for sampler in self._row_samplers
+            isinstance(sampler, DistributedSampler) for sampler in samplers_of(loader)
         )
         if self._is_split:
             if n_rows < ranks.size:
@@ -127,60 +111,75 @@ class Batches:
     @property
     def generators(self) -> list[torch.Generator]:
         """The loader's own sources of randomness, which a checkpoint must hold."""
-        owners = self._loader, *self._row_samplers
+        sampler, _, inner_sampler = samplers_of(self._loader)
+        owners = self._loader, sampler, inner_sampler
         found = (getattr(owner, "generator", None) for owner in owners)
         return [generator for generator in found if isinstance(generator, torch.Generator)]
 
-    @property
-    def _row_samplers(self) -> tuple[object, object]:
-        """The loader's sampler, and the one inside its batch sampler if that has one."""
-        return self._loader.sampler, getattr(self._loader.batch_sampler, "sampler", None)
+    @cached_property
+    def draws(self) -> Tensor:
+        """How often an epoch draws each row of this rank's data set. One with 0 must not count."""
+        if self._is_split:
+            return torch.ones(self.n_rows or 0)
+        states = [generator.get_state() for generator in self.generators]
+        with seeded(self._like.device, 0):
+            draws = draws_per_row(self._loader, self.n_rows or 0)
+        for generator, state in zip(self.generators, states, strict=True):
+            generator.set_state(state)
+        if not draws.any():
+            raise ValueError("data gave no batch to train on.")
+        return draws
+
+    def number_rows(self) -> None:
+        """From now on each batch has its row numbers. It is an error if they cannot be known."""
+        if self.n_rows is None or self._loader.batch_sampler is None:
+            raise ValueError(
+                'sample_weight, cache_features and every weighting but "batch" and "none" need '
+                "rows that can be indexed, not an IterableDataset or a loader without batching."
+            )
+        with seeded(self._like.device, 0):
+            check_keeps_order(self._loader, self.draws.nonzero()[:, 0])
+        self._numbered = NumberedLoader(self._loader, self._loader.batch_sampler)
 
     def cache(self, inputs: Tensor, targets: Tensor) -> None:
         """Serve these tensors, which are for `own_rows`, in place of the data set."""
         ranks = self._ranks if self._is_split else ONE_PROCESS
-        self._cached = TensorDataset(ranks.join_rows(inputs), ranks.join_rows(targets))
+        cached = TensorDataset(ranks.join_rows(inputs), ranks.join_rows(targets))
+        self._cached = DataLoader(cached, generator=self._loader.generator)
+        self._numbered = NumberedLoader(self._cached, self._loader.batch_sampler or ())
 
     def uncached(self) -> "Batches":
-        """A copy that reads the data set itself."""
+        """A copy whose `in_order` reads the data set itself."""
         original = copy(self)
         original._cached = None
         return original
-
-    def draws_per_row(self) -> Tensor:
-        """How often one epoch's sampler draws each of `own_rows`."""
-        loader, n_rows = self._loader, self.n_rows or 0
-        if self._is_split:
-            return torch.ones(n_rows)[self.own_rows]
-        if loader.batch_size:
-            drawn = [int(row) for row in loader.sampler]
-        else:
-            assert loader.batch_sampler is not None
-            drawn = [int(row) for batch in loader.batch_sampler for row in batch]
-        return torch.tensor(drawn, dtype=torch.long).bincount(minlength=n_rows).float()
 
     def epoch(self, number: int, seed: int) -> Iterator[Batch]:
         """The batches to train on."""
         loader = self._loader
         if not self._is_users_loader and isinstance(loader.sampler, DistributedSampler):
             loader.sampler.seed = seed
-        samplers: list[object] = [loader.sampler, loader.batch_sampler]
-        for sampler in samplers:
+        for sampler in {id(sampler): sampler for sampler in samplers_of(loader)}.values():
             if hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(number)
-        if self.n_rows is None:
-            return self._ranks.in_step(self._unnumbered())
-        return self._numbered(batch_sampler=loader.batch_sampler, generator=loader.generator)
+        if self._numbered is not None:
+            return (self._batch(rows, collated) for rows, collated in self._numbered)
+        unnumbered = self._unnumbered()
+        return self._ranks.in_step(unnumbered) if self.n_rows is None else unnumbered
 
     def in_order(self) -> Iterator[Batch]:
         """Each of `own_rows` once."""
         if self.n_rows is None:
             return self._unnumbered()
-        rows = range(self.n_rows)[self.own_rows]
+        rows, size = list(range(self.n_rows)[self.own_rows]), self.batch_size
+        batches = [rows[start : start + size] for start in range(0, len(rows), size)]
         # A loader draws a seed for its workers. With a generator of its own, that leaves torch's
         # global one, and so the training, as it was.
-        generator = torch.Generator()
-        return self._numbered(batch_size=self._batch_size, sampler=rows, generator=generator)
+        loader = self._loader if self._cached is None else self._cached
+        numbered = NumberedLoader(
+            loader, batches, generator=torch.Generator(), persistent_workers=False
+        )
+        return (self._batch(rows, collated) for rows, collated in numbered)
 
     def as_given(self) -> Iterator[Batch]:
         """The rows that a loader's sampler chooses, or all the rows of a data set."""
@@ -188,32 +187,6 @@ class Batches:
 
     def _unnumbered(self) -> Iterator[Batch]:
         return (self._batch(None, collated) for collated in self._loader)
-
-    def _numbered(
-        self,
-        *,
-        generator: torch.Generator | None,
-        batch_size: int = 1,
-        sampler: Iterable[int] | None = None,
-        batch_sampler: Iterable[list[int]] | None = None,
-    ) -> Iterator[Batch]:
-        """One pass, by a loader like the user's. The arguments are those of DataLoader."""
-        loader = self._loader if self._cached is None else DataLoader(self._cached)
-        numbered = DataLoader(
-            _Numbered(loader.dataset, self.n_rows or 0),
-            batch_size=batch_size,
-            sampler=sampler,
-            batch_sampler=batch_sampler,
-            generator=generator,
-            collate_fn=_CollateNumbered(loader.collate_fn),
-            num_workers=loader.num_workers,
-            pin_memory=loader.pin_memory,
-            timeout=loader.timeout,
-            worker_init_fn=loader.worker_init_fn,
-            prefetch_factor=loader.prefetch_factor,
-            multiprocessing_context=loader.multiprocessing_context,
-        )
-        return (self._batch(rows, collated) for rows, collated in numbered)
 
     def _batch(self, rows: Tensor | None, collated: object) -> Batch:
         inputs, targets, environments = [*self._fields(collated), None, None][:3]

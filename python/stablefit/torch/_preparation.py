@@ -50,7 +50,7 @@ def describe_contexts(
     y = torch.cat(targets)
     if outputs:
         run.batches.cache(torch.cat(outputs), y)
-    return torch.cat(contexts), y.reshape(len(y), -1).squeeze(1)
+    return torch.cat(contexts), y.reshape(len(y), -1).squeeze(1).clone()
 
 
 @contextmanager

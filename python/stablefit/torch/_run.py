@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +22,12 @@ if TYPE_CHECKING:
 
 # Stands in for an epoch's number, to seed the work that comes before the first epoch.
 BEFORE_TRAINING = 2**31
+
+
+def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether its step cannot do without a function that evaluates the loss, as with LBFGS."""
+    closure = signature(type(optimizer).step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 class FeaturesAndScores(nn.Module):
@@ -72,9 +80,14 @@ class Run:
         """Returns the weighted loss and the ESS, each as a mean over the batches of all ranks."""
         batches = self.batches.epoch(epoch, self.seed)
         start_training(self.model)
-        figures = []
+        figures, reevaluates = [], needs_closure(optimizer)
+        if reevaluates and self.scaler.is_enabled():
+            raise ValueError(
+                f"{type(optimizer).__name__} cannot work with the scaled loss of float16. "
+                "Use autocast=torch.bfloat16, or none."
+            )
         for batch in batches:
-            loss, ess = self._step(batch, optimizer, weighting)
+            loss, ess = self._step(batch, optimizer, weighting, reevaluates)
             figures.append((loss, ess))
             after_step({"loss": loss})
         if not figures:
@@ -94,7 +107,8 @@ class Run:
         self.history.append(record)
         if self.best_epoch == len(self.history) - 1:
             self.best_model_state = {
-                name: value.to("cpu", copy=True) for name, value in self.model.state_dict().items()
+                name: value.to("cpu", copy=True) if isinstance(value, Tensor) else deepcopy(value)
+                for name, value in self.model.state_dict().items()  # with any extra state
             }
 
     def state(self) -> RunState:
@@ -123,9 +137,31 @@ class Run:
         self.best_model_state = saved["best"]
 
     def _step(
-        self, batch: Batch, optimizer: torch.optim.Optimizer, weighting: "Weighting"
+        self,
+        batch: Batch,
+        optimizer: torch.optim.Optimizer,
+        weighting: "Weighting",
+        reevaluates: bool,
     ) -> tuple[float, float]:
         """Returns the batch's weighted loss, and its ESS as a fraction."""
+        features, losses = self._forward(batch, weighting)
+        with autocast(self.device, None):
+            weights = weighting.weigh_batch(batch, features, losses)
+            if self.sample_weight is not None:
+                weights = weights * self.sample_weight[batch.rows].to(weights)
+            loss = (weights * losses).mean()
+            optimizer.zero_grad()
+            self.scaler.scale(loss).backward()
+            if reevaluates:
+                optimizer.step(self._closure(batch, optimizer, weighting, weights, loss))
+            else:
+                self.scaler.step(optimizer)
+                self.scaler.update()
+        ess = weights.mean().square() / weights.square().mean()
+        return loss.item(), ess.nan_to_num(0).item()
+
+    def _forward(self, batch: Batch, weighting: "Weighting") -> tuple[Tensor, Tensor]:
+        """The features, and each row's loss."""
         targets = batch.targets  # fails before the network gets a batch that it cannot read
         with self.autocast():
             features, scores = self.network(batch.inputs)
@@ -134,17 +170,28 @@ class Run:
                     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
                 losses = self.loss(weighting.adjust_scores(scores, batch), targets)
                 self._check_losses(losses, batch, len(features))
-        with autocast(self.device, None):
-            weights = weighting.weigh_batch(batch, features, losses)
-            if self.sample_weight is not None:
-                weights = weights * self.sample_weight[batch.rows].to(weights)
-            loss = (weights * losses).mean()
-            optimizer.zero_grad()
-            self.scaler.scale(loss).backward()
-            self.scaler.step(optimizer)
-            self.scaler.update()
-        ess = weights.mean().square() / weights.square().mean()
-        return loss.item(), ess.nan_to_num(0).item()
+        return features, losses
+
+    def _closure(
+        self,
+        batch: Batch,
+        optimizer: torch.optim.Optimizer,
+        weighting: "Weighting",
+        weights: Tensor,
+        first_loss: Tensor,
+    ) -> Callable[[], float]:
+        """For an optimizer that evaluates a batch many times. The weights stay as they are."""
+        known = [first_loss]  # whose gradients are in place
+
+        def closure() -> float:
+            if not known:
+                optimizer.zero_grad()
+                known.append((weights * self._forward(batch, weighting)[1]).mean())
+                known[0].backward()
+            # All ranks must see one loss, or their line searches would take different paths.
+            return float(self.ranks.average(np.array(known.pop().item())))
+
+        return closure
 
     def _check_losses(self, losses: Tensor, batch: Batch, n_rows: int) -> None:
         if losses.shape != (n_rows,):

@@ -1,29 +1,37 @@
 import os
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Self
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler
 
+from stablefit._utils import urls
 from stablefit._utils.progress import progress_bar
 from stablefit._utils.validation import check_choice, check_number, check_weights
 from stablefit.metrics import EnvironmentErrors
 from stablefit.torch import _checkpoint
 from stablefit.torch._arguments import checked_device
-from stablefit.torch._checkpoint import Checkpoint, Record, Settings, describe_options
+from stablefit.torch._checkpoint import Checkpoint, Record
 from stablefit.torch._data import Batches, Data, Keys, check_keys
 from stablefit.torch._modes import seeded, split_frozen
 from stablefit.torch._preparation import fill_cache
-from stablefit.torch._ranks import Ranks, Sync, check_sync, synced, unwrapped
+from stablefit.torch._ranks import ONE_PROCESS, Ranks, Sync, check_sync, synced, unwrapped
 from stablefit.torch._row_losses import LOSS_OF_TASK, RowLoss
 from stablefit.torch._run import BEFORE_TRAINING, FeaturesAndScores, Run
 from stablefit.torch._schedule import Schedule
 from stablefit.torch._scoring import EvaluationData, Metric, Scorer
+from stablefit.torch._settings import (
+    Settings,
+    checksum,
+    describe_loss,
+    describe_optimizer,
+    describe_options,
+)
 from stablefit.torch._weightings import WEIGHTINGS, TrainerWeigher, Weighting, WeightingOptions
 
 
@@ -55,7 +63,7 @@ class StableNetTrainer:
     lr, weight_decay : float, default=1e-3 and 0.01
         For the default optimizer, AdamW.
     optimizer : callable, optional
-        From the parameters to an optimizer.
+        From the parameters to an optimizer. LBFGS gets a closure, in which the weights stay fixed.
     scheduler : callable, optional
         From the optimizer to a scheduler. Cosine decay by default. ``ReduceLROnPlateau`` watches
         the validation error, or without one the loss.
@@ -78,7 +86,7 @@ class StableNetTrainer:
         Called with the trainer after each epoch, on every rank. If it returns True, training stops.
     device : str or torch.device, optional
         By default, where the parameters are.
-    checkpoint : path, optional
+    checkpoint : path or URL, optional
         A file that is replaced, atomically, after each epoch.
     random_state : int, optional
         Seeds shuffling, dropout, augmentation and the default weigher. By default a seed is drawn
@@ -173,15 +181,12 @@ class StableNetTrainer:
         self._task, self._weighting, self._weigher = task, weighting, weigher
         self._context_layers, self._keys, self._autocast = context_layers, keys, autocast
         self._epochs, self._batch_size = int(epochs), int(batch_size)
-        self._optimizer = optimizer or (
-            lambda parameters: torch.optim.AdamW(
-                parameters, float(lr), weight_decay=float(weight_decay)
-            )
-        )
+        adam = partial(torch.optim.AdamW, lr=float(lr), weight_decay=float(weight_decay))
+        self._optimizer = optimizer or adam
         self._scheduler, self._interval = scheduler, scheduler_interval
         self._loss, self._cache_features = loss or LOSS_OF_TASK[task], cache_features
         self._monitor, self._patience, self._callback = monitor, patience, callback
-        self._checkpoint = None if checkpoint is None else Path(checkpoint)
+        self._checkpoint = None if checkpoint is None else urls.plain(checkpoint)
         self._random_state, self._sync, self._verbose = random_state, sync, verbose
 
     def fit(
@@ -212,23 +217,27 @@ class StableNetTrainer:
         """
         if self._patience and validation is None:
             raise ValueError("patience needs validation data.")
+        ranks, scorer = synced(self._sync), self._scorer
+        batches = scorer.batches(data, ranks)
+        self._build_lazy_modules(batches)
         cached_layers, uncached_layers = None, self.model[0]
         if self._cache_features:
             cached_layers, uncached_layers = split_frozen(self.model[0])
-        ranks, scorer = synced(self._sync), self._scorer
-        batches = scorer.batches(data, ranks)
-        self._check_row_numbers(batches, sample_weight)
+        by_row = self._cache_features or WEIGHTINGS[self._weighting].needs_row_numbers
+        if by_row or sample_weight is not None:
+            with ranks.failing_together():
+                batches.number_rows()
         fixed_weights = None if sample_weight is None else _with_mean_one(sample_weight, batches)
         # This comes before the optimizer, because it gives every rank the parameters of rank 0.
         network = ranks.averaging_gradients(FeaturesAndScores(self.model, uncached_layers))
         optimizer = self._new_optimizer()
-        optimizer_settings = _describe_optimizer(optimizer)  # before a scheduler changes them
+        optimizer_settings = describe_optimizer(optimizer)  # before a scheduler changes them
         schedule = Schedule(optimizer, self._new_scheduler(optimizer, batches), self._interval)
         settings = self._settings(
             optimizer_settings, schedule, batches, fixed_weights, validation is not None
         )
         saved = ranks.run_on_first(
-            lambda: _checkpoint.starting_point(self._checkpoint, resume, settings)
+            lambda: _checkpoint.starting_point(self._location, resume, settings, self._random_state)
         )
         run = Run(
             model=self.model,
@@ -237,7 +246,7 @@ class StableNetTrainer:
             network=network,
             loss=self._loss,
             batches=batches,
-            sample_weight=fixed_weights,
+            sample_weight=None if fixed_weights is None else _among_drawn(fixed_weights, batches),
             ranks=ranks,
             device=scorer.device,
             precision=scorer.precision,
@@ -282,17 +291,17 @@ class StableNetTrainer:
     def _scorer(self) -> Scorer:
         return Scorer(self.model, self._task, self._batch_size, self._keys, self._autocast)
 
-    def _check_row_numbers(self, batches: Batches, sample_weight: ArrayLike | None) -> None:
-        looks_up_rows = (
-            sample_weight is not None
-            or self._cache_features
-            or WEIGHTINGS[self._weighting].needs_row_numbers
-        )
-        if looks_up_rows and batches.n_rows is None:
-            raise ValueError(
-                'sample_weight, cache_features and every weighting but "batch" and "none" need '
-                "rows that can be indexed, not an IterableDataset or a loader without batching."
-            )
+    @property
+    def _location(self) -> str | None:
+        """Of the checkpoint. A trainer that an earlier release pickled holds it as a Path."""
+        return None if self._checkpoint is None else os.fspath(self._checkpoint)
+
+    def _build_lazy_modules(self, batches: Batches) -> None:
+        """A module such as LazyLinear has no parameters until it has seen a batch."""
+        if any(map(is_lazy, self.model.state_dict(keep_vars=True).values())):
+            scorer = self._scorer
+            with seeded(scorer.device, self._choose_seed(None, ONE_PROCESS)):
+                next(scorer.outputs(batches.in_order(), self.model), None)
 
     def _new_optimizer(self) -> Optimizer:
         return self._optimizer(self.model.parameters())
@@ -313,7 +322,7 @@ class StableNetTrainer:
             context_layers=self._context_layers,
             task=self._task,
             epochs=self._epochs,
-            checkpoint=self._checkpoint,
+            checkpoint=self._location,
             scorer=self._scorer,
             new_optimizer=self._new_optimizer,
         )
@@ -332,13 +341,12 @@ class StableNetTrainer:
         fixed_weights: Tensor | None,
         validates: bool,
     ) -> Settings:
-        checksum = None
-        if fixed_weights is not None:
-            checksum = f"{zlib.crc32(fixed_weights.numpy().data):08x}"
         return {
             "optimizer": optimizer_settings,
-            "sample_weight": checksum,
+            "sample_weight": None if fixed_weights is None else checksum(fixed_weights),
             "task": self._task,
+            "loss": describe_loss(self._loss),
+            "batch_size": batches.batch_size,
             "weighting": self._weighting,
             "epochs": self._epochs,
             "data": {"rows": batches.n_rows, "batches": batches.count},
@@ -388,8 +396,8 @@ class StableNetTrainer:
                 run.record_epoch(record)
                 bar.set_postfix(record, refresh=False)
                 self._set_attributes(run, weighting)
-                if self._checkpoint:
-                    _save(self._checkpoint, run, weighting, schedule, settings)
+                if self._location:
+                    _save(self._location, run, weighting, schedule, settings)
                 if self._callback and ranks.any(bool(self._callback(self))):
                     break
 
@@ -405,17 +413,17 @@ def _with_mean_one(sample_weight: ArrayLike, batches: Batches) -> Tensor:
     return torch.tensor(scaled / scaled.mean(), dtype=torch.float32)
 
 
-def _describe_optimizer(optimizer: Optimizer) -> dict[str, object]:
-    group = optimizer.param_groups[0]
-    options: dict[str, object] = {
-        name: group[name] for name in ("betas", "momentum") if name in group
-    }
-    options |= {name: float(group.get(name) or 0) for name in ("lr", "weight_decay")}
-    return describe_options(optimizer, options)
+def _among_drawn(weights: Tensor, batches: Batches) -> Tensor:
+    """With a mean of 1 over the rows that the sampler draws."""
+    if (drawn := batches.draws > 0).all():
+        return weights
+    if not weights[drawn].any():
+        raise ValueError("sample_weight is zero in every row that the sampler draws.")
+    return weights / weights[drawn].mean()
 
 
 def _save(
-    path: Path, run: Run, weighting: Weighting, schedule: Schedule, settings: Settings
+    path: str, run: Run, weighting: Weighting, schedule: Schedule, settings: Settings
 ) -> None:
     checkpoint: Checkpoint = {
         **run.state(),

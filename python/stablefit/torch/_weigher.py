@@ -1,3 +1,4 @@
+from inspect import signature
 from typing import NamedTuple, Self, overload
 
 import numpy as np
@@ -15,11 +16,21 @@ from stablefit._utils.validation import (
     check_number,
     check_weight_limits,
 )
+from stablefit.torch import _authors
 from stablefit.torch._arguments import check_tensor, checked_device
 from stablefit.torch._ranks import Sync, check_sync, synced
 
 _MAX_VALUES = 1 << 29
 _MAX_SIDE = 16_384
+_NOT_FOR_AUTHORS = (
+    "n_frequencies",
+    "frequency_scale",
+    "memory",
+    "min_ess",
+    "min_weight",
+    "max_weight",
+    "max_iter",
+)
 
 
 class _Diagnostic:
@@ -54,6 +65,9 @@ class _HostCounters(NamedTuple):
     steps: int
     buffer_versions: list[tuple[int, int]] | None  # when they were read. None if torch keeps none
 
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng((self.seed, self.steps))
+
 
 class StableNetWeigher(nn.Module):
     """Weights for a batch, under which its features are closer to independent.
@@ -73,6 +87,10 @@ class StableNetWeigher(nn.Module):
     Parameters
     ----------
     n_features : int
+    procedure : {"projected", "authors"}, default="projected"
+        "authors" follows the code that StableNet's authors released, at its defaults, for use as a
+        baseline. Its weights are much milder. It solves on the CPU, and of the options from here to
+        `max_iter` it takes only `memory_size` and `momentum`.
     n_frequencies : int, default=5
         Fourier features for each input feature.
     frequency_scale : float, default=0.5
@@ -121,11 +139,13 @@ class StableNetWeigher(nn.Module):
     ess_, dependence_before_, dependence_ = _Diagnostic(), _Diagnostic(), _Diagnostic()
     _pending_statuses: tuple[Later, ...] = ()  # of batches that the GPU may still be solving
     _host_counters: _HostCounters | None = None
+    procedure = "projected"  # for pickles from before this option
 
     def __init__(
         self,
         n_features: int,
         *,
+        procedure: str = "projected",
         n_frequencies: int = 5,
         frequency_scale: float = 0.5,
         memory: str = "average",
@@ -149,6 +169,7 @@ class StableNetWeigher(nn.Module):
         check_number(momentum, "momentum", 0, 1)
         check_weight_limits(min_ess, min_weight, max_weight)
         check_number(max_iter, "max_iter", 1, 10**6, integer=True)
+        check_choice(procedure, "procedure", ["projected", "authors"])
         if random_state is None:
             random_state = int(torch.randint(2**62, (), device="cpu"))
         check_number(random_state, "random_state", 0, 2**63 - 1, integer=True)
@@ -157,10 +178,13 @@ class StableNetWeigher(nn.Module):
         self.memory, self.momentum, self.sync = memory, momentum, sync
         self.min_ess, self.min_weight, self.max_weight = min_ess, min_weight, max_weight
         self.ess_, self.dependence_before_, self.dependence_ = 1.0, 0.0, 0.0
+        self.procedure = procedure
+        if procedure == "authors":
+            self._check_unused_options()
 
         size = 0 if memory == "none" else memory_size
         self.register_buffer("memory_features", torch.zeros(size, n_features))
-        self.register_buffer("memory_weights", torch.zeros(size))
+        self.register_buffer("memory_weights", torch.full((size,), float(procedure == "authors")))
         self.register_buffer("memory_variance", torch.zeros(size))
         self.register_buffer("seed", torch.tensor(random_state))
         self.register_buffer("steps", torch.tensor(0))
@@ -193,6 +217,10 @@ class StableNetWeigher(nn.Module):
         solved, status = ranks.from_first(self._solve(batch) if ranks.is_first else None)
         self._collect_statuses(wait=True)
         self._set_diagnostics(status)
+        if self.procedure == "authors":
+            if self.training:
+                _authors.remember(self._memory, batch, solved)
+            return _authors.weights_of(solved).to(batch)[own_place]
         weights = solved.to(batch.dtype).to(batch.device)
         if self.training:
             self._memory.remember(batch, weights)
@@ -202,6 +230,12 @@ class StableNetWeigher(nn.Module):
         self._collect_statuses(wait=True)
         return super().__getstate__() | {"_host_counters": None}
 
+    def _check_unused_options(self) -> None:
+        defaults = signature(StableNetWeigher).parameters
+        for name in _NOT_FOR_AUTHORS:
+            if vars(self)[name] != defaults[name].default:
+                raise ValueError(f'procedure="authors" does not take {name}. Leave it out.')
+
     @property
     def _memory(self) -> Memory:
         slots = self.memory_features, self.memory_weights, self.memory_variance
@@ -209,6 +243,8 @@ class StableNetWeigher(nn.Module):
 
     def _kernels_for(self, batch: Tensor) -> Kernels | None:
         """The CUDA kernels, if they can solve this batch."""
+        if self.procedure == "authors":
+            return None
         if not (select.handles(batch) and Kernels.weighs(batch, self._memory)):
             return None
         with select.primitives(batch.device) as ops:
@@ -233,7 +269,7 @@ class StableNetWeigher(nn.Module):
     def _solver_arguments(
         self, batch: Tensor, counters: _HostCounters
     ) -> tuple[Tensor, Memory, Array, Limits, int]:
-        generator = np.random.default_rng((counters.seed, counters.steps))
+        generator = counters.generator()
         shape = self.n_features, self.n_frequencies
         frequencies = self.frequency_scale * generator.standard_normal(shape)
         phases = generator.uniform(0, 2 * np.pi, shape)
@@ -241,8 +277,11 @@ class StableNetWeigher(nn.Module):
         return batch, self._memory, np.stack([frequencies, phases]), limits, self.max_iter
 
     def _solve(self, batch: Tensor) -> tuple[Tensor, Status]:
-        """The weights, on the CPU. The memory is left as it was."""
-        arguments = self._solver_arguments(batch, self._counters(batch))
+        """The weights, or for the authors their logits, on the CPU. The memory is left alone."""
+        counters = self._counters(batch)
+        if self.procedure == "authors":
+            return _authors.solve(batch, self._memory, counters.generator())
+        arguments = self._solver_arguments(batch, counters)
         if kernels := self._kernels_for(batch):
             weights, pending = kernels.weigh(*arguments, remember=False)
             return weights.cpu(), pending.wait()
@@ -283,9 +322,13 @@ class StableNetWeigher(nn.Module):
         self.dependence_before_, self.dependence_ = status.before, status.after
 
     def extra_repr(self) -> str:
+        options = (
+            f"n_frequencies={self.n_frequencies}, memory={self.memory!r}, min_ess={self.min_ess}"
+        )
+        if self.procedure == "authors":
+            options = "procedure='authors'"
         return (
-            f"{self.n_features}, n_frequencies={self.n_frequencies}, memory={self.memory!r}, "
-            f"min_ess={self.min_ess}; last ESS {self.ess_:.3f}, "
+            f"{self.n_features}, {options}; last ESS {self.ess_:.3f}, "
             f"dependence {self.dependence_before_:.3g} -> {self.dependence_:.3g}"
         )
 
@@ -309,6 +352,8 @@ class StableNetWeigher(nn.Module):
 
     def _check_size(self, batch_size: int) -> None:
         rows, width = batch_size + len(self.memory_weights), self.n_features * self.n_frequencies
+        if self.procedure == "authors" and rows > _MAX_SIDE:
+            raise ValueError(f'procedure="authors" takes {_MAX_SIDE:,} rows at most; got {rows:,}.')
         if rows * width > _MAX_VALUES or min(rows, width) > _MAX_SIDE:
             raise ValueError(
                 f"{rows:,} rows of {width:,} Fourier features are too many: the limits are "

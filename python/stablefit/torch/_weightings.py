@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, TypeAlias
 
 import torch
@@ -16,6 +15,7 @@ from sklearn.base import clone
 from torch import Tensor
 from torch.nn import functional
 
+from stablefit._utils import urls
 from stablefit._utils.warning_classes import BalanceWarning
 from stablefit._weighers.balancer import ConfounderBalancer
 from stablefit._weighers.offsets import ContextOffsets
@@ -38,7 +38,7 @@ class WeightingOptions:
     context_layers: Layers
     task: str
     epochs: int
-    checkpoint: Path | None
+    checkpoint: str | None
     scorer: Scorer
     new_optimizer: Callable[[], torch.optim.Optimizer]
 
@@ -86,6 +86,17 @@ class Weighting:
     def restore(self, saved: WeightingState) -> None:
         self.weights, self.offsets = saved["weights"], saved["offsets"]
 
+    def _own_base_weights(self) -> Tensor:
+        """What each of this rank's own rows counts for already, by the sampler and the user."""
+        run = self.run
+        weights = run.batches.draws * (1 if run.sample_weight is None else run.sample_weight)
+        return weights[run.batches.own_rows]
+
+    def _set_weights(self, drawn: Tensor, weights: Tensor) -> None:
+        """From weights for the flagged own rows. The others get 1, should they ever be drawn."""
+        own = torch.ones(len(drawn), dtype=weights.dtype).masked_scatter(drawn, weights)
+        self.weights = self.run.ranks.join_rows(own)
+
     def _rows_of(self, values: Tensor, batch: Batch) -> Tensor:
         """From values for all ranks' rows, those of the batch."""
         return values[self.run.batches.first_row :][batch.rows]
@@ -113,7 +124,7 @@ class _FeatureDecorrelation(Weighting):
         if (state := saved["weigher"]) is not None:
             weigher = self._weigher_for(n_features=state["memory_features"].shape[1])
             if weigher.memory_features.shape != state["memory_features"].shape:
-                path = self.options.checkpoint
+                path = urls.shown(self.options.checkpoint or "")
                 raise ValueError(f"{path} was made with another weigher's memory.")
             weigher.load_state_dict(state)
 
@@ -153,7 +164,8 @@ class GlobalWeighting(_FeatureDecorrelation):
         run = self.run
         outputs = self.options.scorer.outputs(run.batches.in_order(), run.uncached_layers)
         features = torch.cat([output.cpu() for _, output in outputs])
-        self.weights = run.ranks.join_rows(self._decorrelating_weights(features))
+        drawn = run.batches.draws[run.batches.own_rows] > 0
+        self._set_weights(drawn, self._decorrelating_weights(features[drawn]))
 
 
 class ContextWeighting(Weighting):
@@ -170,13 +182,15 @@ class ContextWeighting(Weighting):
         with run.seeded(epoch):
             contexts, y = self._contexts_after_pilot_epoch()
             balancer = self._new_balancer()
-            own_rows = run.batches.own_rows
-            sample_weight = None if run.sample_weight is None else run.sample_weight[own_rows]
+            drawn = run.batches.draws[run.batches.own_rows] > 0
+            base = self._own_base_weights()[drawn]
+            sample_weight = base if run.ranks.any(bool((base != 1).any())) else None
             # Channels are never fully balanced, and need not be.
             with warnings.catch_warnings(action="ignore", category=BalanceWarning):
-                run.ranks.fit_weigher(balancer, contexts.numpy(), y.numpy(), sample_weight)
+                rows = contexts[drawn].numpy(), y[drawn].numpy()
+                run.ranks.fit_weigher(balancer, *rows, sample_weight)
         self.weigher = balancer
-        self.weights = run.ranks.join_rows(torch.from_numpy(balancer.weights_).float())
+        self._set_weights(drawn, torch.from_numpy(balancer.weights_).float())
 
     def _contexts_after_pilot_epoch(self) -> tuple[Tensor, Tensor]:
         """Train plainly for one epoch, describe each row, and put the model back as it was."""
@@ -209,9 +223,9 @@ class OffsetWeighting(Weighting):
         run, layers = self.run, self.options.context_layers
         with run.seeded(BEFORE_TRAINING):
             style, y = describe_contexts(run, channel_moments, layers, also_fill_cache=True)
-            weights = run.batches.draws_per_row()
-            if run.sample_weight is not None:
-                weights *= run.sample_weight[run.batches.own_rows]
+            drawn = run.batches.draws[run.batches.own_rows] > 0
+            y[~drawn] = y[drawn][0]  # such a row may have no valid label
+            weights = self._own_base_weights()
             style, y, weights = map(run.ranks.join_rows, (style, y, weights))
             fitted = run.ranks.run_on_first(lambda: self._fit_offsets(style, y, weights))
         self.weigher = fitted

@@ -74,6 +74,8 @@ PENALTY = 20
 INSTABILITY_LEFT = 0.25
 # A column that lowers the squared error by this share is useful: it is not dropped lightly.
 USEFUL = 0.02
+# Two environments have the same noise if its standard deviations are within this factor.
+SAME_NOISE = 1.2
 # How many single columns the search starts from.
 MOST_STARTS = 10
 

@@ -19,7 +19,8 @@ from stablefit._solvers.evidence.standardised import StandardisedRows, residual_
 from stablefit._solvers.evidence.table import Check, at_most, critical_chi_square
 from stablefit._utils.types import Array
 
-SHAPE_CHECKS = ("intercepts", "curve", "skew", "noise follows the target")
+# The checks of `Link.shape_checks` that hold whatever its option.
+SHAPE_CHECKS = ("curve", "skew", "noise follows the target")
 
 
 class _RowTerms(NamedTuple):
@@ -104,12 +105,19 @@ class Link:
         moments = _native.product_moments(left, right, rows.sample_weight) / rows.total
         return ChiSquare.of(moments[0, 1:], moments[1:, 1:], self.data.count)
 
-    def shape_checks(self) -> Iterator[Check]:
-        """Whether the mixture is more than skew, a curve, or noise that varies with the target."""
+    def shape_checks(self, *, slopes_suffice: bool = False) -> Iterator[Check]:
+        """Whether the mixture is more than skew, a curve, or noise that varies with the target.
+
+        Different intercepts count as skew. With `slopes_suffice` they do not if the environments
+        have the same noise and different slopes, which skew cannot bring about.
+        """
         data, deviations = self.data, 1 / self._maps[:, -1]
-        difference = np.ptp(self._maps[:, 0] * deviations) / max(*deviations, 1)
+        intercepts, slopes = np.ptp(self._maps[:, :2] * deviations[:, None], axis=0)
         by_chance = math.sqrt(critical_chi_square() / (data.count * self._shares.min() + 1e-9))
-        yield at_most("intercepts", difference, by_chance + math.sqrt(limits.TARGET_TOLERANCE))
+        limit = by_chance + math.sqrt(limits.TARGET_TOLERANCE)
+        same_noise = deviations.max() < limits.SAME_NOISE * deviations.min()
+        if not (slopes_suffice and same_noise and slopes / deviations.max() > limit):
+            yield at_most("intercepts", intercepts / max(*deviations, 1), limit)
 
         membership, intercept_score, skew = self._row_terms
         if not data.labels:

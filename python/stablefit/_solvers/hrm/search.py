@@ -88,10 +88,10 @@ class Search:
         )
         if data is self.data and self.n_environments == 2 and data.n_targets == 1:
             # The mixture at hand clears most columns, and only the others need a thorough fit.
-            yield from Link(view, environments.view_odds).shape_checks()
+            yield from Link(view, environments.view_odds).shape_checks(slopes_suffice=True)
         link = Link(view)
         yield above("evidence", link.evidence, limits.LEAST_EVIDENCE)
-        yield from link.shape_checks()
+        yield from link.shape_checks(slopes_suffice=True)
 
     def _judge(self, columns: Collection[int], test: str, checks: Iterator[Check]) -> bool:
         return self.table.judge([j - self.data.first for j in columns], test, checks)

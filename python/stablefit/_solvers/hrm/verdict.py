@@ -60,16 +60,16 @@ class Proposal:
         if established and insignificant and self.cost <= limits.USEFUL:
             return  # the environments are not in doubt, and dropping the columns costs nothing
         yield at_most("acts as a cause", self.gates.trend_as_cause(self.kept, rest), 0)
-        price = count * math.log1p(self.cost) / evidence
-        if self.environments.odds is None:
-            # The environments are given. Sampling error alone leaves this much instability.
+        given, limit = self.environments.odds is None, limits.INSTABILITY_LEFT
+        if given or self.cost <= limits.USEFUL:
+            # Sampling error alone leaves this much instability.
             by_chance = self._without[0] * (len(self.gates.shares) - 1) * (len(rest) + 2) / count
-            limit = limits.INSTABILITY_LEFT + by_chance / self._with[1]
-            yield at_most("instability left", self.instability_left, limit)
-            yield at_most("price", price, limits.MOST_PRICE)
+            limit += by_chance / self._with[1]
+        yield at_most("instability left", self.instability_left, limit)
+        price = count * math.log1p(self.cost) / evidence
+        yield at_most("price", price if given else price * (1 + self.cost), limits.MOST_PRICE)
+        if given:
             return
-        yield at_most("instability left", self.instability_left, limits.INSTABILITY_LEFT)
-        yield at_most("price", price * (1 + self.cost), limits.MOST_PRICE)
         yield prediction_check(self.data, sorted(rest))
         # If the rows were selected on a stand-in, the causes' links look like mixtures too. So
         # if there is a stand-in, only stand-ins may be dropped.
