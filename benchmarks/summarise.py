@@ -25,10 +25,13 @@ def row(case, with_threads):
             cells[name] = f"{runs['ratio'].median():.1f}×, {memory}"
             continue
         cells[name] = f"{1e3 * runs['seconds'].median():,.1f} ms, {memory}"
+        if runs.get("backend", pd.Series()).notna().any():
+            cells["back end"] = runs["backend"].iloc[0]
         if runs["gflops"].notna().all():
             cells["GFLOP/s"] = f"{runs['gflops'].median():.0f}"
-            cells["of GEMM"] = f"{runs['gemm_share'].median():.0%}"
-            cells["of RAM"] = f"{runs['bandwidth_share'].median():.0%}"
+            for title, key in [("of GEMM", "gemm_share"), ("of RAM", "bandwidth_share")]:
+                shares = runs[key].dropna()
+                cells[title] = f"{shares.median():.0%}" if len(shares) else "noise"
     return cells
 
 

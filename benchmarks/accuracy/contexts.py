@@ -130,7 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--cache", help="a folder for the embeddings")
     parser.add_argument("--seeds", type=int, default=12)
     given = parser.parse_args()
-    memory, seeds = Memory(given.cache, verbose=0), range(1000, 1000 + given.seeds)
+    memory, seeds = Memory(given.cache, verbose=0), range(2000, 2000 + given.seeds)
     sets = {
         name: memory.cache(getattr(embedded, name))(given.folder / FOLDERS[name])
         for name in FOLDERS

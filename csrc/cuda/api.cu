@@ -1,5 +1,6 @@
 #include "cuda/api.hpp"
 #include "cuda/forms.cuh"
+#include "cuda/loss.cuh"
 #include "cuda/moments.cuh"
 #include "cuda/rff.cuh"
 #include "cuda/step.cuh"
@@ -20,6 +21,11 @@ struct Typed {
     return {x(), at(call.shift), at(call.frequencies), at(call.phases), call.count};
   }
   Fourier<T> fourier() const { return {x(), at(call.frequencies), at(call.phases), call.count}; }
+  Loss<T> loss() const {
+    Loss<T> job{};
+    job.source = source();
+    return job;
+  }
   Step<T> step(MemoryAt memory) const {
     const auto [features, weights, variance, steps, size, is_queue, momentum] = memory;
     Step<T> step{};
@@ -61,6 +67,20 @@ void Call::products(Address weights, Address matrix, Address workspace, Address 
   });
 }
 
+void Call::loss(Address weights, Address groups, Address workspace, std::array<Address, 3> results,
+                Address status, bool again) const {
+  in_precision(*this, [&](auto t) {
+    auto job = t.loss();
+    job.weights = t.at(weights);
+    job.groups = Typed<std::int64_t>::at(groups);
+    job.loss = t.at(results[0]);
+    job.grad_x = t.at(results[1]);
+    job.grad_w = t.at(results[2]);
+    job.status = doubles(status);
+    cuda::loss(t.queue(), job, doubles(workspace), again);
+  });
+}
+
 void Call::rff(Address out) const {
   in_precision(*this, [&](auto t) { cuda::rff(t.queue(), t.fourier(), t.at(out)); });
 }
@@ -91,6 +111,12 @@ Index Call::moments_workspace() const {
 }
 Index Call::forms_workspace() const {
   return in_precision(*this, [](auto t) { return cuda::forms_workspace(t.source()); });
+}
+Index Call::loss_workspace() const {
+  return in_precision(*this, [](auto t) { return t.loss().lay_out(t.queue(), nullptr); });
+}
+Index Call::loss_status() const {
+  return kLossFlags + loss_blocks({device, stream, processors}, rows);
 }
 Index Call::rff_workspace() const { return cuda::rff_workspace(rows, columns * count); }
 Index Call::weigh_workspace(Index memory_size) const {

@@ -28,6 +28,8 @@ struct Call {
   void moments(Address weights, Address workspace, Address out) const;
   void scores(Address form, Address workspace, Address out) const;
   void products(Address weights, Address matrix, Address workspace, Address out) const;
+  void loss(Address weights, Address groups, Address workspace, std::array<Address, 3> results,
+            Address status, bool again) const;
   void rff(Address out) const;
   void rff_grad(Address upstream, Address workspace, Address grad_x, Address grad_waves) const;
   void weigh(MemoryAt memory, bool remember, double largest, std::array<double, 3> limits,
@@ -36,6 +38,8 @@ struct Call {
   // In doubles.
   Index moments_workspace() const;
   Index forms_workspace() const;
+  Index loss_workspace() const;
+  Index loss_status() const;
   Index rff_workspace() const;
   Index weigh_workspace(Index memory_size) const;
 };

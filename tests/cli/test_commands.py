@@ -42,7 +42,7 @@ def test_bench_table_names_missing_peers(capsys, monkeypatch):
 
 def test_bench_refuses_a_peer_that_disagrees():
     with pytest.raises(ValueError, match="disagree"):
-        check_agreement((1.0, 2.0), (1.0, 2.5), "peer", "float32")
+        check_agreement((1.0, 2.0), (1.0, 2.5), "float32")
 
 
 @pytest.mark.parametrize("order", "CF")

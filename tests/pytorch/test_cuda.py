@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import stablefit as sf
 from reference import decorrelation as reference
 from stablefit._backend import cuda
-from stablefit._backend.cuda import dispatch, launch, select, step
+from stablefit._backend.cuda import check, dispatch, launch, select, step
 from stablefit._backend.cuda.plain import Plain, Source
 from stablefit._data.device import OnDevice
 from stablefit._data.rows import SAMPLE_ROWS
@@ -218,6 +218,55 @@ def test_a_weigher_step_makes_8_launches_at_most_and_no_wait(kernels, monkeypatc
         weigher.ess_  # noqa: B018
 
 
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_narrow_loss_leaves_the_host_little_to_do(kernels, strict, monkeypatch):
+    device, module = kernels
+    X, W = correlated(300, 16, np.float32), uneven_weights(300, np.float32)
+    x, (w,) = torch.from_numpy(X).to(device), on(device, W)
+    sf.torch.decorrelation_loss(x, w)  # a GPU's first call runs the self-check
+    waits, tolist = [], torch.Tensor.tolist
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda self: waits.append(1) or tolist(self))
+    before = module.launch_count()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        (gradient,) = torch.autograd.grad(sf.torch.decorrelation_loss(x, w, strict=strict), w)
+
+    def is_op(event):
+        return event is not None and event.name.startswith("aten::")
+
+    ops = [event.name for event in profile.events() if is_op(event) and not is_op(event.cpu_parent)]
+    ops = [
+        name for name in ops if name not in ("aten::to", "aten::resolve_conj", "aten::resolve_neg")
+    ]
+    assert len(ops) <= 10 and not {"aten::item", "aten::is_nonzero"} & set(ops), ops
+    assert len(waits) == strict and module.launch_count() - before == 6 + strict
+    assert_close(gradient.numpy(force=True), reference.gradients(X, W)[0], 1e-4)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_the_fused_loss_on_awkward_weights(kernels, no_cpu_kernels, strict):
+    X, W = correlated(640, 4, np.float32), uneven_weights(640, np.float32)
+    X[:500] += 1e5
+    X[:, 3], W[:500] = 1e6 / 3, 0
+    groups = torch.tensor([0.5, 0.25, 0.5, 7])
+    for scale in (1, 1e-30, 1e30):
+        loss = sf.torch.decorrelation_loss(
+            *on(kernels[0], X, scale * W), groups=groups, strict=strict
+        )
+        assert_close(loss.item(), reference.loss(X, W, groups=np.array([0, 1, 0, 2])), 1e-4)
+    for bad in (W - 0.1, 0 * W, W + np.nan):
+        assert sf.torch.decorrelation_loss(*on(kernels[0], X, bad), strict=False).isnan()
+
+
+def test_a_shift_from_outlying_heavy_rows_is_corrected(kernels, no_cpu_kernels):
+    X, W = correlated(20_000, 4, np.float32), np.ones(20_000, np.float32)
+    X[::500, 0], W[::500] = 1e4, 1.01
+    before = kernels[1].launch_count()
+    (x,) = on(kernels[0], X)
+    loss = sf.torch.decorrelation_loss(x.detach(), torch.from_numpy(W).to(x.device))
+    assert_close(loss.item(), reference.loss(X, W), 1e-4)
+    assert x.is_cuda or kernels[1].launch_count() - before == 6 + 5
+
+
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf, 1e35])
 def test_a_bad_batch_changes_nothing_and_is_reported_later(kernels, value):
     (x,) = on(kernels[0], correlated(20, 4, np.float32))
@@ -254,8 +303,9 @@ def test_the_width_limits_decide_between_our_kernels_and_cublas(pretend):
                 sf.torch.rff_loss(x, x[:, 0], x.T[:, :1], x.T[:, :1])
             else:
                 sf.torch.decorrelation_loss(x, x[:, 0])
-            others = 0 if path != "fourier" else 1 if width == most else 2  # the rff kernel's
-            assert module.launch_count() - before - others == (2 if width == most else 0)
+            # The fused call, or else only the kernel that makes the Fourier features.
+            expected = 6 if width == most else 2 if path == "fourier" else 0
+            assert module.launch_count() - before == expected
 
 
 def test_products_do_not_follow_the_callers_lower_precision(pretend):
@@ -329,6 +379,12 @@ def test_other_weighers_and_bad_tensors(device):
     assert sf.Decorrelator(missing="drop").fit(x).weights_[7] == 0
 
 
+def test_score_takes_a_target_on_the_device(device):
+    X = correlated(200, 3)
+    y = torch.tensor(X[:, 0], device=device, requires_grad=True)  # which NumPy cannot read either
+    assert sf.DWRRegressor().fit(X, y).score(X, y, sample_weight=y.abs()) > 0.99
+
+
 def test_bad_input_is_named(device):
     x, w = torch.ones(3, 2, device=device), torch.ones(3, device=device)
     with pytest.raises(ValueError, match="w is negative in row 0"):
@@ -362,9 +418,10 @@ def test_a_wrong_kernel_warns_once_and_is_not_used(pretend, monkeypatch, name, f
             [tensor * factor for tensor in result] if isinstance(result, tuple) else result * factor
         )
 
+    wrong = type("Wrong", (Plain,), {name: spoiled, "with_processors": lambda self, count: self})
     monkeypatch.setattr(cuda, "MODULE", "math")
-    monkeypatch.setattr(select, "Kernels", lambda *_: type("Wrong", (Plain,), {name: spoiled})())
-    with pytest.warns(RuntimeWarning, match="not used on cpu: the self-check of"):
+    monkeypatch.setattr(select, "Kernels", lambda *_: wrong())
+    with pytest.warns(RuntimeWarning, match="not used on cpu: the self-check of .* off by"):
         first = loss_and_status()
     assert first == loss_and_status()
     assert first[0] == 0.125 and first[1].startswith("torch: the self-check")
@@ -378,6 +435,33 @@ def test_a_wrong_weigher_step_fails_the_self_check(pretend, monkeypatch):
     monkeypatch.setattr(launch.Kernels, "weigh", lambda *given, remember: weigh(*given, False))
     with pytest.warns(RuntimeWarning, match="the self-check of a weigher's step"):
         assert loss_and_status()[0] == 0.125
+
+
+class FaultInStage(Plain):
+    """Loses one stage of each block's rows, as the moments kernel shares them out at 8 packs."""
+
+    def __init__(self, stage, processors=132):
+        self.stage, self.processors = stage, processors
+
+    def with_processors(self, count):
+        return FaultInStage(self.stage, count)
+
+    def moments(self, source, weights):
+        stages = torch.arange(len(weights)) // (96 * 2 * self.processors)
+        return super().moments(source, weights * (stages != self.stage))
+
+
+@pytest.mark.parametrize("stage", [1, 128])
+def test_a_fault_in_a_later_stage_fails_the_self_check_of_a_large_gpu(stage):
+    check.self_check(FaultInStage(stage=10**6), CPU)
+    with pytest.raises(RuntimeError, match="self-check of the moments"):
+        check.self_check(FaultInStage(stage), CPU)
+
+
+def test_the_switch_skips_the_kernels(pretend, monkeypatch):
+    monkeypatch.setenv("STABLEFIT_CUDA_KERNELS", "0")
+    monkeypatch.delattr(select, "import_module")
+    assert loss_and_status() == (0.125, "torch: STABLEFIT_CUDA_KERNELS is 0")
 
 
 def test_a_missing_module_or_a_cuda_error_falls_back(pretend, monkeypatch):

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "cuda/forms.cuh"
+#include "cuda/loss.cuh"
 #include "cuda/moments.cuh"
 #include "cuda/rff.cuh"
 #include "cuda/step.cuh"
@@ -88,6 +89,52 @@ void check_passes(Index n, Index p, Order order, int count = 1) {
   expect<T>("scores", by_row, scores);
   cuda::products(kQueue, source, weights.data(), &form[size], padded.data(), table.data());
   expect<T>("products", table, products);
+}
+
+// Pairs of neighbouring columns are groups. Several processors give the scans several blocks.
+template <class T>
+void check_loss(Index n, Index p, Index processors) {
+  auto x = uniform<T>(n * p, 9, 11);
+  const auto weights = uniform<T>(n, 0, 50);
+  for (Index e = 0; e < n * p; ++e) x[e] += x[e - e % p];
+  std::vector<std::int64_t> groups(p);
+  for (Index j = 0; j < p; ++j) groups[j] = j / 2;
+
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  Doubles means(p), cov(p * p), in_x(n * p), in_w(n);
+  for (Index e = 0; e < n * p; ++e) means[e % p] += weights[e / p] / total * x[e];
+  const auto centred = [&](Index i, Index j) { return x[i * p + j] - means[j]; };
+  for (Index e = 0; e < n * p * p; ++e) {
+    const Index i = e / (p * p), j = e / p % p, k = e % p;
+    if (groups[j] != groups[k])
+      cov[j * p + k] += weights[i] / total * centred(i, j) * centred(i, k);
+  }
+  const double value = std::inner_product(cov.begin(), cov.end(), cov.begin(), 0.0);
+  for (Index e = 0; e < n * p * p; ++e) {
+    const Index i = e / (p * p), j = e / p % p, k = e % p;
+    in_x[i * p + j] += 4 * weights[i] / total * cov[j * p + k] * centred(i, k);
+    in_w[i] += 2 / total * (centred(i, j) * centred(i, k) - cov[j * p + k]) * cov[j * p + k];
+  }
+
+  const cuda::Queue queue{0, 0, processors};
+  auto loss = blank<T>(1), grad_x = blank<T>(n * p), grad_w = blank<T>(n);
+  auto status = blank<double>(cuda::kLossFlags + cuda::loss_blocks(queue, n));
+  cuda::Loss<T> job{};
+  job.source = {{x.data(), n, p, p, 1}, nullptr, nullptr, nullptr, 1};
+  job.weights = weights.data();
+  job.groups = groups.data();
+  job.loss = loss.data();
+  job.grad_x = grad_x.data();
+  job.grad_w = grad_w.data();
+  job.status = status.data();
+  auto workspace = blank<double>(job.lay_out(queue, nullptr));
+  for (bool again : {false, true}) {
+    cuda::loss(queue, job, workspace.data(), again);
+    expect<T>("the loss", loss, {value});
+    expect<T>("the loss's gradient in x", grad_x, in_x);
+    expect<T>("the loss's gradient in w", grad_w, in_w);
+    expect<T>("the loss's status", status, Doubles(status.size()));
+  }
 }
 
 template <class T>
@@ -229,6 +276,8 @@ void check_all() {
   }
   check_passes<T>(131, 5, Order::kColumns, 3);
   check_passes<T>(45, 17, Order::kRows, 5);
+  check_loss<T>(1301, 4, 5);
+  check_loss<T>(45, 21, 1);
   check_rff<T>(1, 1, 1);
   check_rff<T>(37, 11, 5);
   check_step<T>(5, 0, 0, 2, 1, false);

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stablefit._bench.cases import Benchmark, Contender
-from stablefit._bench.peers import Call
+from stablefit._bench.peers import Call, Rows
 from stablefit._utils.extras import is_tensor
 from stablefit._utils.types import Array
 
@@ -25,42 +25,37 @@ def load(spec: str) -> Callable[..., object]:
         raise ValueError(f"--contender needs FILE:FUNCTION, with a Python file; got {spec!r}.")
     sys.path.append(str(path.resolve().parent))
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    _guarded(file, found.loader.exec_module, module)
+    found.loader.exec_module(module)
     if not callable(function := getattr(module, name, None)):
         raise ValueError(f"{file} has no function {name!r}.")
     return function
 
 
-def enter(spec: str, function: Callable[..., object], benchmark: Benchmark) -> Contender:
-    """The user's function as a contender. It gets copies, so it cannot spoil the others' input."""
+def enter(spec: str, benchmark: Benchmark) -> Contender:
+    """The user's function as a contender. Its file is loaded when it is first prepared."""
 
-    def prepare(X: Array, w: Array) -> Call:
-        assert benchmark.arguments is not None
-        arguments = [array.copy("K") for array in benchmark.arguments(X, w)]
-        return lambda: _guarded(spec, function, *arguments)
+    def prepare(X: Rows, w: Rows) -> Call:
+        assert benchmark.adopt is not None
+        return benchmark.adopt(load(spec), X, w)
 
-    return Contender(Path(spec).name, prepare)
-
-
-def _guarded(name: str, function: Callable[..., object], *arguments: object) -> object:
-    """Call the user's code, and turn any failure into an error that names it."""
-    try:
-        return function(*arguments)
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"{name} raised {type(error).__name__}: {error}") from error
+    return Contender(Path(spec).name, prepare, is_guest=True)
 
 
 def _as_array(value: object) -> Array:
-    return np.asarray(value.detach().double() if is_tensor(value) else value, np.float64)
+    return np.asarray(value.detach().cpu().double() if is_tensor(value) else value, np.float64)
 
 
-def check_agreement(ours: Sequence[object], theirs: object, name: str, dtype: str) -> None:
-    """Raise a ValueError unless the contender `name` returned our values, to rounding."""
+class DisagreementError(ValueError):
+    pass
 
-    def fail(how: str) -> ValueError:
-        return ValueError(
-            f"{name} and stablefit disagree, so their times are not comparable: {how}."
-        )
+
+def check_agreement(
+    ours: Sequence[object], theirs: object, dtype: str, tolerance: float | None = None
+) -> None:
+    """Raise an error unless a contender returned our values, to rounding or within `tolerance`."""
+
+    def fail(how: str) -> DisagreementError:
+        return DisagreementError(f"it disagrees with stablefit: {how}")
 
     values = theirs if isinstance(theirs, tuple | list) else [theirs]
     if len(values) != len(ours):
@@ -74,5 +69,5 @@ def check_agreement(ours: Sequence[object], theirs: object, name: str, dtype: st
             raise fail(f"value {number} should have shape {np.shape(mine)}, and has {other.shape}")
         error, size = np.abs(mine - other).max(), np.abs(mine).max()
         relative, absolute = TOLERANCE[dtype]
-        if not error <= relative * size + absolute:
+        if not error <= (tolerance or relative) * size + absolute:
             raise fail(f"value {number} is off by {error:.2g}, where its size is {size:.2g}")

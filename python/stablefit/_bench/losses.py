@@ -7,8 +7,8 @@ and p × p forms, and detaches a mean that the loss is flat in.
 from __future__ import annotations
 
 import runpy
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib.metadata import distribution
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ import numpy as np
 
 import stablefit as sf
 from stablefit._bench.peers import Call
+from stablefit._bench.training import plain_rff
 from stablefit._utils.types import Array
 
 if TYPE_CHECKING:
@@ -26,19 +27,67 @@ if TYPE_CHECKING:
 HSIC_BANDWIDTH = 4.0
 
 
-def round_trip(X: Array | Tensor, w: Array, *, loss: Loss, views: int = 2) -> Call:
-    """Forward, and backward to each view. The second view is the first with noise."""
+@dataclass(frozen=True)
+class RoundTrip:
+    """A loss, and its gradients in those of its inputs that need one."""
+
+    loss: Loss
+    inputs: Sequence[Tensor]
+
+    def forward(self) -> Tensor:
+        return self.loss(*self.inputs)
+
+    def backward(self, value: Tensor) -> Sequence[Tensor]:
+        import torch
+
+        if not (torch.is_tensor(value) and value.ndim == 0 and value.requires_grad):
+            raise TypeError("the loss must be a tensor of shape () that has gradients")
+        return torch.autograd.grad(value, [x for x in self.inputs if x.requires_grad])
+
+    def __call__(self) -> list[Tensor]:
+        value = self.forward()
+        return [value, *self.backward(value)]
+
+
+def in_views(loss: Loss, X: Tensor, w: Tensor, *, views: int = 2) -> Call:
+    """With the gradient in each view. The second view is the first with noise."""
     import torch
 
-    a = torch.as_tensor(X)
-    noise = torch.randn(a.shape, generator=torch.Generator().manual_seed(0)).to(a.dtype)
-    leaves = [view.clone().requires_grad_() for view in (a, 0.8 * a + noise)[:views]]
+    noise = torch.randn(X.shape, generator=torch.Generator().manual_seed(0)).to(X)
+    return RoundTrip(loss, [view.clone().requires_grad_() for view in (X, 0.8 * X + noise)[:views]])
 
-    def call() -> list[Tensor]:
-        value = loss(*leaves)
-        return [value, *torch.autograd.grad(value, leaves)]
 
-    return call
+def in_weights(loss: Loss, X: Tensor, w: Tensor) -> Call:
+    return RoundTrip(loss, [X.clone(), w.clone().requires_grad_()])
+
+
+def in_weights_with_spectrum(loss: Loss, X: Tensor, w: Tensor) -> Call:
+    import torch
+
+    spectrum = torch.randn(2, X.shape[1], 5, generator=torch.Generator().manual_seed(0)).to(X)
+    return RoundTrip(loss, [X.clone(), w.clone().requires_grad_(), *spectrum])
+
+
+def compiled(loss: Loss) -> Loss:
+    import torch
+
+    torch.compiler.reset()  # or after a few shapes it would silently stop compiling
+    return torch.compile(loss, dynamic=False)
+
+
+def in_tf32(call: Call) -> Call:
+    """The call, with a GPU's float32 products rounded to TF32."""
+    import torch
+
+    def rounded() -> object:
+        before = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("high")
+        try:
+            return call()
+        finally:
+            torch.set_float32_matmul_precision(before)
+
+    return rounded
 
 
 def ours(name: str, *views: Tensor) -> Tensor:
@@ -46,18 +95,20 @@ def ours(name: str, *views: Tensor) -> Tensor:
         return sf.torch.decorrelation_loss(*views, strict=views[0].itemsize > 2)
     if name == "hsic_loss":
         return sf.torch.hsic_loss(*views, bandwidth=HSIC_BANDWIDTH)
-    two_views: dict[str, Loss] = {
+    others: dict[str, Loss] = {
+        "rff_loss": sf.torch.rff_loss,
+        "rff_projection": sf.torch.rff_projection,
         "vicreg_loss": sf.torch.vicreg_loss,
         "barlow_twins_loss": sf.torch.barlow_twins_loss,
         "coral_loss": sf.torch.coral_loss,
     }
-    return two_views[name](*views)
+    return others[name](*views)
 
 
-def of_lightly(X: Array | Tensor, w: Array, *, file: str, name: str) -> Call:
+def of_lightly(X: Tensor, w: Tensor, *, file: str, name: str) -> Call:
     """Only the loss's own file is run, because the rest of `lightly.loss` needs torchvision."""
     path = distribution("lightly").locate_file(f"lightly/loss/{file}")
-    return round_trip(X, w, loss=runpy.run_path(str(path))[name]())
+    return in_views(runpy.run_path(str(path))[name](), X, w)
 
 
 def _centred(x: Tensor) -> Tensor:
@@ -124,15 +175,41 @@ def exact_hsic(x: Tensor, y: Tensor, bandwidth: float = HSIC_BANDWIDTH) -> Tenso
     )
 
 
-def projection(X: Array, w: Array, *, is_ours: bool) -> Call:
+def plain_rff_loss(x: Tensor, w: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    import torch
+
+    features, share = plain_rff(x, frequencies, phases), w / w.sum()
+    centred = features - (share @ features).detach()
+    column = torch.arange(phases.numel(), device=x.device) // phases.shape[1]
+    return _squares(((centred * share[:, None]).T @ centred) * (column != column[:, None]))
+
+
+def _spectrum(X: Tensor) -> list[Tensor]:
+    """Frequencies for a Gaussian kernel at the scale of the rows, and phases."""
+    import torch
+
+    width, generator = 256 if X.shape[1] < 128 else 1024, torch.Generator().manual_seed(0)
+    scale = (2 / (X.shape[1] * float(X.float().var(correction=0)) or 1)) ** 0.5
+    frequencies = scale * torch.randn(X.shape[1], width, generator=generator)
+    return [frequencies.to(X), (2 * np.pi * torch.rand(width, generator=generator)).to(X)]
+
+
+def projecting(function: Loss, X: Tensor, w: Tensor) -> Call:
+    arguments = X.clone(), *_spectrum(X)
+    return lambda: [function(*arguments)]
+
+
+def plain_projection(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
+    return phases.addmm(x, frequencies).cos_().mul_((2 / len(phases)) ** 0.5)
+
+
+def rbf_sampler(X: Tensor, w: Tensor) -> Call:
     from sklearn.kernel_approximation import RBFSampler
 
-    width = 256 if X.shape[1] < 128 else 1024
-    sampler = RBFSampler(gamma="scale", n_components=width, random_state=0).fit(X)
-    spectrum = sampler.random_weights_, sampler.random_offset_
-    if is_ours:
-        return lambda: [sf.kernels.rff_projection(X, *spectrum)]
-    return lambda: [sampler.transform(X)]
+    rows, (frequencies, phases) = X.numpy(), _spectrum(X)
+    sampler = RBFSampler(n_components=len(phases)).fit(rows)
+    sampler.random_weights_, sampler.random_offset_ = frequencies.numpy(), phases.numpy()
+    return lambda: [sampler.transform(rows)]
 
 
 def batch_cov(X: Array, w: Array, *, is_ours: bool, rows: int = 256) -> Call:
@@ -145,7 +222,3 @@ def batch_cov(X: Array, w: Array, *, is_ours: bool, rows: int = 256) -> Call:
         return [centred.mT @ centred / rows]
 
     return (lambda: [sf.kernels.weighted_cov(batch, dtype=X.dtype)]) if is_ours else in_numpy
-
-
-def of_ours(name: str, views: int = 2) -> Callable[[Array, Array], Call]:
-    return partial(round_trip, loss=partial(ours, name), views=views)

@@ -12,8 +12,8 @@ import stablefit as sf
 from stablefit._bench.records import Machine
 
 
-def describe() -> Machine:
-    """The processor, the versions, and the BLAS libraries that have been loaded so far."""
+def describe(device: str) -> Machine:
+    """The processor or the GPU, the versions, and the BLAS libraries loaded so far."""
     processor, versions = platform.machine(), {"python": platform.python_version()}
     with suppress(OSError, IndexError):
         text = Path("/proc/cpuinfo").read_text("utf-8")
@@ -21,6 +21,10 @@ def describe() -> Machine:
         processor += " (family {}, model {})".format(
             *re.findall(r"(?:family|model)\s*: (\d+)", text)
         )
+    if device.startswith("cuda"):
+        import torch
+
+        processor = torch.cuda.get_device_name(device)
     for name in ("stablefit", "numpy", "scipy", "torch", "tabmat"):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -1,145 +1,204 @@
-"""Timing and memory measurement."""
+"""One case of a benchmark: check its contenders' results, and time them in turns."""
 
-import ctypes
-import re
-import time
-from collections.abc import Sequence
-from functools import cache, partial
-from pathlib import Path
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from stablefit._bench.cases import BENCHMARKS, Contender, make_data
-from stablefit._bench.contender import check_agreement
-from stablefit._bench.peers import Call
-from stablefit._bench.records import Timing
+import stablefit as sf
+from stablefit._bench import clock
+from stablefit._bench.cases import BENCHMARKS, OURS, Contender, make_data
+from stablefit._bench.contender import DisagreementError, check_agreement
+from stablefit._bench.losses import RoundTrip
+from stablefit._bench.peers import Call, Rows
+from stablefit._bench.records import Case, Failure, Timing
+from stablefit._utils.types import Array
 
-_ROUND_SECONDS = 0.15
-_GEMM_SIDE = 1536
+_MOST_REPEATS = 2  # of a limit's measurement, if a contender seems to exceed it
 
 
-def measure(
-    name: str,
-    shape: tuple[int, int],
-    dtype: str,
-    order: str,
-    threads: list[int],
-    rounds: int,
-    slow: bool = False,
-    guests: Sequence[Contender] = (),
-) -> list[Timing]:
-    """One record for each contender and thread count.
+@dataclass(frozen=True)
+class Job:
+    benchmark: str
+    shape: tuple[int, int]
+    dtype: str
+    order: str
+    threads: int
+    device: str = "cpu"
+    data: Array | None = None  # the user's rows
 
-    Contenders take turns, so a busy spell on the machine slows them all. A time is the best of all
-    calls. A ratio is that time over ours with the same threads, so above 1 we are faster. The
-    noise is how far the median round's time lies above the best.
-    """
-    benchmark = BENCHMARKS[name]
-    contenders = [
-        c
-        for c in [*benchmark.contenders, *guests]
-        if c.available and (slow or not c.slow) and (shape[1] >= shape[0] or not c.wide_only)
-    ]
-    for contender in contenders:
-        __import__(contender.needs)  # so that its thread pool is found below
-    X, w = make_data(*shape, "float32" if dtype == "bfloat16" else dtype, order)
-    if dtype == "bfloat16":  # which NumPy lacks
-        X = __import__("torch").from_numpy(X).bfloat16()
-    pools = ThreadpoolController()
-    calls, memory = {}, {}
-    for count in threads:
-        with pools.limit(limits=count):
-            for contender in contenders:
-                key = count, contender.name
-                calls[key] = contender.prepare(X, w)
-                first = calls[key]()
-                if contender is contenders[0]:
-                    expected = first
-                memory[key] = _peak_memory(calls[key])
-                if benchmark.same_result:
-                    check_agreement(expected, first, contender.name, dtype)
-                if contender in guests:
-                    again = f"{contender.name}, on a later call (does it change its arguments?),"
-                    check_agreement(expected, calls[key](), again, dtype)
-    if benchmark.flops:
-        calls |= {
-            (count, limit): call for limit, (call, _) in _limits(dtype).items() for count in threads
-        }
-    times: dict[tuple[int, str], list[float]] = {key: [] for key in calls}
-    for _ in range(rounds):
-        for key, call in calls.items():
-            with pools.limit(limits=key[0]):
-                times[key].append(_best_time(call))
-    seconds = {key: min(own) for key, own in times.items()}
+    def inputs(self) -> tuple[Rows, Rows]:
+        """The rows and their weights."""
+        dtype = "float32" if self.dtype == "bfloat16" else self.dtype  # which NumPy lacks
+        if self.data is None:
+            X, w = make_data(*self.shape, dtype, self.order)
+        else:
+            X = np.array(self.data, dtype, order="F" if self.order == "F" else "C")
+            w = make_data(len(X), 1, dtype, "C")[1]
+        if not BENCHMARKS[self.benchmark].in_torch:
+            return X, w
+        import torch
 
-    flops = benchmark.flops(*shape) if benchmark.flops else None
-    bytes_read = benchmark.passes * X.nbytes if benchmark.flops else None
+        x = torch.from_numpy(X).to(self.device, getattr(torch, self.dtype))
+        return x, torch.from_numpy(w).to(x)
 
-    def share_of(limit: str, work: float | None, count: int, best: float) -> float | None:
-        """The time that `work` would take at the machine's limit, over the time taken."""
-        if work is None:
-            return None
-        return work / _limits(dtype)[limit][1] * seconds[count, limit] / best
+    def suits(self, contender: Contender) -> bool:
+        on_device = contender.only_on in (None, self.device.partition(":")[0])
+        in_shape = self.shape[1] >= self.shape[0] or not contender.wide_only
+        return contender.available and on_device and in_shape and self.dtype in contender.dtypes
 
-    return [
-        {
-            "benchmark": name,
-            "rows": shape[0],
-            "columns": shape[1],
-            "dtype": dtype,
-            "order": order,
-            "threads": count,
+    @cached_property
+    def _checksum(self) -> str | None:
+        return None if self.data is None else f"{zlib.crc32(self.data.tobytes()):08x}"
+
+    def case(self, contender: str) -> Case:
+        return {
+            "benchmark": self.benchmark,
+            "rows": self.shape[0],
+            "columns": self.shape[1],
+            "dtype": self.dtype,
+            "order": self.order,
+            "threads": self.threads,
             "contender": contender,
-            "seconds": best,
-            "noise": float(np.median(times[count, contender]) / best - 1) if rounds > 1 else None,
-            "gflops": None if flops is None else flops / best / 1e9,
-            "gemm_share": share_of("gemm_share", flops, count, best),
-            "bandwidth_share": share_of("bandwidth_share", bytes_read, count, best),
-            "peak_bytes": memory[count, contender],
-            "ratio": best / seconds[count, contenders[0].name],
+            "device": self.device,
+            "data": self._checksum,
         }
-        for (count, contender), best in seconds.items()
-        if (count, contender) in memory
-    ]
 
 
-@cache
-def _limits(dtype: str) -> dict[str, tuple[Call, float]]:
-    """Calls that reach the machine's peak flop rate and bandwidth, with their flops or bytes."""
-    square, rows = np.ones((_GEMM_SIDE, _GEMM_SIDE), dtype), np.ones((1 << 14, 1 << 12), np.float32)
-    return {
-        "gemm_share": (
-            partial(np.matmul, square, square.copy(), out=square.copy()),
-            2 * _GEMM_SIDE**3,
-        ),
-        "bandwidth_share": (partial(np.matmul, rows, rows[0]), rows.nbytes),
-    }
+@dataclass
+class _Entry:
+    call: Call
+    peak_bytes: int | None = None
+    rounds: list[list[float]] = field(default_factory=list)  # the time of each call in each round
+    passes: list[tuple[float, float]] = field(default_factory=list)  # forward and backward
+
+    @property
+    def best(self) -> float:
+        return min(map(min, self.rounds))
 
 
-def _best_time(call: Call) -> float:
-    """Repeat for long enough that the previous contender's idle threads have stopped spinning."""
-    best, deadline = np.inf, time.perf_counter() + _ROUND_SECONDS
-    while (start := time.perf_counter()) < deadline or best == np.inf:
-        call()
-        best = min(best, time.perf_counter() - start)
-    return best
+class Measurement:
+    """Contenders take turns, so a busy spell on the machine slows them all.
 
+    One that raises an error or gives a wrong result is noted in `failures`, and the rest go on.
+    """
 
-def _peak_memory(call: Call) -> int | None:
-    """How far one call raises the resident set, in bytes. None without Linux and glibc."""
+    def __init__(self, job: Job, contenders: Sequence[Contender]) -> None:
+        self.job, self._benchmark = job, BENCHMARKS[job.benchmark]
+        self.failures: list[Failure] = []
+        self._clock = clock.Clock(job.device)
+        self._entries: dict[str, _Entry] = {}
+        self._limits = clock.limits(job.dtype, job.device) if self._benchmark.flops else {}
+        self._limit_times = {name: _Entry(call) for name, (call, _) in self._limits.items()}
+        contenders = [contender for contender in contenders if job.suits(contender)]
+        for contender in contenders:
+            __import__(contender.needs)  # so that its thread pool is found
+        with self._threads():
+            self._prepare(contenders)
 
-    def read(field: str) -> int:
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        with ThreadpoolController().limit(limits=self.job.threads):
+            yield
 
-    try:
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before = read("VmRSS")
-    except (AttributeError, OSError):
-        return None
-    result = call()
-    peak = max(read("VmHWM"), read("VmRSS"))
-    del result
-    return max(peak - before, 0)
+    @contextmanager
+    def _noting_failure(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._entries.pop(name, None)
+            is_wrong = isinstance(error, DisagreementError)
+            text = str(error) if is_wrong else f"it raised {type(error).__name__}: {error}"
+            self.failures.append({**self.job.case(name), "error": text})
+
+    def _prepare(self, contenders: list[Contender]) -> None:
+        X, w = self.job.inputs()
+        expected: Sequence[object] = ()
+        for contender in contenders:
+            with self._noting_failure(contender.name):
+                call = contender.prepare(X, w)
+                first = call()
+                if contender.name == OURS:
+                    expected = first
+                self._check(expected, first, contender)
+                peak_bytes = self._clock.peak_memory(call)
+                if contender.is_guest:
+                    try:
+                        self._check(expected, call(), contender)
+                    except DisagreementError as error:
+                        hint = "on a later call (does it change its arguments?)"
+                        raise DisagreementError(f"{hint} {error}") from None
+                self._entries[contender.name] = _Entry(call, peak_bytes)
+            if OURS not in self._entries:
+                return  # there is nothing to compare the others with
+
+    def _check(self, expected: Sequence[object], found: Sequence[object], who: Contender) -> None:
+        if within := self._benchmark.estimate_within:
+            check_agreement(expected[:1], found[:1], self.job.dtype, within)
+        elif self._benchmark.same_result:
+            check_agreement(expected, found, self.job.dtype, who.tolerance)
+
+    def run(self, rounds: int) -> None:
+        """Add that many rounds."""
+        with self._threads():
+            for _ in range(rounds):
+                for name, entry in list(self._entries.items()):
+                    with self._noting_failure(name):
+                        entry.rounds.append(self._clock.one_round(entry.call))
+                        if isinstance(entry.call, RoundTrip):
+                            entry.passes.append(self._clock.each_pass(entry.call))
+                self._time_limits()
+            for _ in range(_MOST_REPEATS):
+                if any(timing["noisy_shares"] for timing in self.timings()):
+                    self._time_limits()
+
+    def _time_limits(self) -> None:
+        for entry in self._limit_times.values():
+            entry.rounds.append(self._clock.one_round(entry.call))
+
+    def timings(self) -> list[Timing]:
+        if OURS not in self._entries:
+            return []
+        return [self._timing(name, entry) for name, entry in self._entries.items()]
+
+    def _timing(self, name: str, entry: _Entry) -> Timing:
+        job, benchmark, best = self.job, self._benchmark, entry.best
+        low, median, high = np.percentile(np.concatenate(entry.rounds), [25, 50, 75]).tolist()
+        forward, backward = np.median(entry.passes, axis=0).tolist() if entry.passes else [None] * 2
+        noise = np.median([min(times) for times in entry.rounds]) / best - 1
+        flops, shares = None, {}
+        if benchmark.flops:
+            flops = benchmark.flops(*job.shape)
+            bytes_read = (
+                benchmark.passes * np.dtype(job.dtype).itemsize * job.shape[0] * job.shape[1]
+            )
+            for limit, work in [("gemm_share", flops), ("bandwidth_share", bytes_read)]:
+                # The time that the work would take at the machine's limit, over the time taken.
+                shares[limit] = work / self._limits[limit][1] * self._limit_times[limit].best / best
+        sound = {limit: share for limit, share in shares.items() if share <= 1}
+        return {
+            **job.case(name),
+            "seconds": best,
+            "median": median,
+            "spread": (high - low) / median,
+            "noise": float(noise) if len(entry.rounds) > 1 else None,
+            "forward": forward,
+            "backward": backward,
+            "gflops": None if flops is None else flops / best / 1e9,
+            "gemm_share": sound.get("gemm_share"),
+            "bandwidth_share": sound.get("bandwidth_share"),
+            "noisy_shares": sorted(shares.keys() - sound.keys()),
+            "peak_bytes": entry.peak_bytes,
+            "ratio": best / self._entries[OURS].best,
+            "backend": self._backend() if name == OURS else None,
+        }
+
+    def _backend(self) -> str | None:
+        if self.job.device == "cpu":
+            return None
+        in_use = sf.build_info()["cuda"]["devices"]
+        return in_use.get(self.job.device, "torch: this has no kernel of ours")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Call = Callable[[], Any]
+# NumPy arrays, or for a benchmark that is `in_torch`, tensors on the chosen device.
+Rows = Any
 
 
 def torch_loss(x: Tensor, w: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ import numpy as np
 
 import stablefit as sf
 from stablefit._bench.peers import Call
-from stablefit._utils.types import Array, Device
+from stablefit._utils.types import Array
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,34 +19,51 @@ def plain_rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     return 2**0.5 * phases.addcmul(x[:, :, None], frequencies).cos().flatten(1)
 
 
-def rff_round_trip(X: Array, w: Array, *, ours: bool, k: int) -> Call:
+def rff_round_trip(X: Tensor, w: Tensor, *, ours: bool, k: int) -> Call:
     """Forward, and backward to all three arguments."""
     import torch
 
     rng, p = np.random.default_rng(0), X.shape[1]
-    arrays = X, rng.standard_normal((p, k)), rng.uniform(0, 2 * np.pi, (p, k))
-    leaves = [torch.from_numpy(a.astype(X.dtype, copy=False)).requires_grad_() for a in arrays]
-    upstream = torch.from_numpy(rng.standard_normal((len(X), p * k)).astype(X.dtype))
+    spectrum = rng.standard_normal((p, k)), rng.uniform(0, 2 * np.pi, (p, k))
+    leaves = [torch.as_tensor(values).to(X).clone().requires_grad_() for values in (X, *spectrum)]
+    upstream = torch.from_numpy(rng.standard_normal((len(X), p * k))).to(X)
     forward = sf.torch.rff if ours else plain_rff
 
-    def call() -> list[Array]:
+    def call() -> list[Tensor]:
         features = forward(*leaves)
-        gradients = torch.autograd.grad(features, leaves, upstream)
-        return [tensor.detach().numpy() for tensor in (features, *gradients)]
+        return [features, *torch.autograd.grad(features, leaves, upstream)]
 
     return call
 
 
-def weigher_step(X: Array, w: Array, *, k: int, device: Device = "cpu") -> Call:
+def _earlier_batch(X: Tensor, w: Tensor) -> Tensor:
+    return X.flip(0) + w[:, None]
+
+
+def weigher_step(X: Tensor, w: Tensor, *, k: int = 5, procedure: str = "projected") -> Call:
+    weigher = sf.torch.StableNetWeigher(
+        X.shape[1],
+        procedure=procedure,
+        n_frequencies=k,
+        memory_size=len(X),
+        random_state=0,
+        device=X.device,
+    )
+    weigher(_earlier_batch(X, w))  # fills the memory
+    return partial(weigher, X)
+
+
+def decorrelator_fit(X: Tensor, w: Tensor, *, on_host: bool) -> Call:
+    return partial(sf.Decorrelator(verbose=False).fit, X.numpy(force=True) if on_host else X)
+
+
+def training_epoch(X: Tensor, w: Tensor, *, weighting: str) -> Call:
     import torch
 
-    from stablefit.torch import StableNetWeigher
-
-    weigher = StableNetWeigher(
-        X.shape[1], n_frequencies=k, memory_size=len(X), random_state=0, device=device
-    )
-    weigher(torch.from_numpy(X[::-1] + w[:, None]).to(device))  # fills the memory
-    return partial(weigher, torch.from_numpy(X).to(device))
+    width, labels = X.shape[1], torch.arange(len(X)) % 7
+    layers = torch.nn.Linear(width, width).to(X), torch.nn.Linear(width, 7).to(X)
+    trainer = sf.torch.StableNetTrainer(*layers, weighting=weighting, epochs=1, verbose=False)
+    return partial(trainer.fit, torch.utils.data.TensorDataset(X.cpu(), labels))
 
 
 def weigher_objective(z: Tensor, share: Tensor, different_columns: Tensor) -> Tensor:
@@ -56,18 +72,11 @@ def weigher_objective(z: Tensor, share: Tensor, different_columns: Tensor) -> Te
     return second @ second + (share @ z).square().sum()
 
 
-def autograd_steps(
-    X: Array,
-    w: Array,
-    *,
-    k: int,
-    device: Device = "cpu",
-    objective: Callable[..., Tensor] = weigher_objective,
-) -> Call:
+def autograd_steps(X: Tensor, w: Tensor, *, k: int) -> Call:
     """20 steps of Adam on the weigher's objective, with the features made once for all of them."""
     import torch
 
-    x, p = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]])).to(device), X.shape[1]
+    x, p = torch.cat([X, _earlier_batch(X, w)]), X.shape[1]
     column = torch.arange(p).repeat_interleave(k)
     different_columns = (column != column[:, None]).to(x)
     memory = x.new_ones(len(X))
@@ -83,35 +92,25 @@ def autograd_steps(
         for _ in range(20):
             share = torch.cat([len(X) * logits.softmax(dim=0), memory]) / len(x)
             optimizer.zero_grad()
-            objective(z, share, different_columns).backward()
+            weigher_objective(z, share, different_columns).backward()
             optimizer.step()
         return len(X) * logits.detach().softmax(dim=0)
 
     return call
 
 
-def authors_step(X: Array, w: Array) -> Call:
-    import torch
-
-    weigher = sf.torch.StableNetWeigher(
-        X.shape[1], procedure="authors", memory_size=len(X), random_state=0
-    )
-    weigher(torch.from_numpy(X[::-1] + w[:, None]))  # fills the memory
-    return partial(weigher, torch.from_numpy(X))
-
-
-def authors_autograd(X: Array, w: Array) -> Call:
+def authors_autograd(X: Tensor, w: Tensor) -> Call:
     """The authors' 20 steps of descent, each with new features, as whole-tensor torch ops."""
     import torch
 
-    x = torch.from_numpy(np.vstack([X, X[::-1] + w[:, None]]))
+    x = torch.cat([X, _earlier_batch(X, w)])
 
     def call() -> Tensor:
         logits = x.new_ones(len(X), requires_grad=True)
         optimizer = torch.optim.SGD([logits], lr=1, momentum=0.9)
         for step in range(20):
             optimizer.param_groups[0]["lr"] = 1 if step < 10 else 0.1
-            angles = torch.randn(()) * x + 2 * np.pi * torch.rand(x.shape[1])
+            angles = torch.randn(()) * x + 2 * np.pi * torch.rand_like(x[0])
             angles -= angles.amin(dim=1, keepdim=True)
             angles *= np.pi / 2 / angles.amax(dim=1, keepdim=True)
             z = 2**0.5 * (angles.cos() + angles.sin())

@@ -2,8 +2,9 @@
 
 Clusters of style predict the class for one of two reasons. They may be contexts, which a model
 should not lean on. Or they may be the classes themselves, and then nothing must be removed. The
-difference shows in a cluster's minority: it lies all through a context, but only at the edge of a
-class. So there are two kinds of offsets, and the evidence decides how much of each to use:
+difference shows in the rows that style gets wrong. A cow on a beach looks as much like a beach as
+any camel does, but where style is the class, only borderline rows are misjudged. So there are two
+kinds of offsets, and that evidence decides how much of each to use:
 
 - Direct offsets cluster the main axes of style. They gain most where there is a shortcut.
 - Cautious offsets first take out what the class does to the style within a context.
@@ -26,9 +27,9 @@ from stablefit._utils.validation import members
 _AXES_FOR_EACH_COMPONENT = 5  # the cautious components are chosen among this many more
 _ROUNDS = 4  # of estimating the classes' effects and the contexts in turn
 # The direct offsets get no weight at the first figure of a pair, and full weight at the second.
-_MINORITY_DEPTH = (0.15, 0.28)
+_SURE_ERRORS = (0.1, 0.2)
 _INFORMATION = (0.1, 0.25)
-_LEAST_MINORITY = 0.005  # a share of the rows. Clusters that are purer than this show no shortcut
+_LEAST_ERRORS = 0.01  # a share of the rows. With fewer exceptions, style and class are the same
 _CONTEXT_C = 30  # the inverse penalty of the classifier of partly known contexts
 
 
@@ -98,7 +99,7 @@ class Clustering:
         offsets = self._offsets(clusterings)
         trust = _ramp(classes.information(offsets), _INFORMATION)
         if trust > 0:
-            trust = min(trust, _ramp(self._minority_depth(points, clusterings), _MINORITY_DEPTH))
+            trust = min(trust, _ramp(self._sure_errors(points), _SURE_ERRORS))
         if trust < 1:
             adjusted = self._without_class_effects(axes)
             cautious = [self._k_means(adjusted, size) for size in self.sizes]
@@ -136,25 +137,17 @@ class Clustering:
         total = sum(self.classes.log_shares(clusters) for clusters in clusterings)
         return log_softmax(total / len(clusterings), axis=1)
 
-    def _minority_depth(self, points: Array, clusterings: list[Array]) -> float:
-        """How common a cluster's minority is in its core, over how common it is in the whole.
-
-        The core is the half of the rows that a linear classifier most surely gives to the majority.
-        """
+    def _sure_errors(self, points: Array) -> float:
+        """A linear classifier's error rate on the half of the rows that it is surest of, over its
+        error rate on all of them."""
         used = self.classes.used
-        codes = np.unique(self.classes.codes[used], return_inverse=True)[1]
-        points = points[used] / points[used].std()
-        confidence = _logistic(points, codes).predict_log_proba(points)
-        in_core = in_whole = 0.0
-        for clusters in clusterings:
-            for rows in filter(len, members(clusters[used])):
-                majority = np.bincount(codes[rows]).argmax()
-                own = confidence[rows, majority]
-                sides = np.sign(own[codes[rows] != majority] - np.median(own))
-                in_core += (1 + sides).sum() / 2 / len(clusterings)  # a tie counts as a half
-                in_whole += len(sides) / len(clusterings)
-        # The ones keep a handful of rows from deciding anything.
-        return (1 + in_core) / (1 + max(in_whole / 2, _LEAST_MINORITY * len(codes)))
+        points, codes = points[used] / points[used].std(), self.classes.codes[used]
+        model = _logistic(points, codes)
+        confidence = model.predict_proba(points).max(axis=1)
+        sides = np.sign(confidence - np.median(confidence))[model.predict(points) != codes]
+        in_surer_half = (1 + sides).sum() / 2  # a tie counts as a half
+        expected = max(len(sides), _LEAST_ERRORS * len(codes)) / 2
+        return (in_surer_half + 1 / 2) / (expected + 1 / 2)  # a handful of rows decides nothing
 
     def _without_class_effects(self, axes: Array) -> Array:
         """The main components of style, in the model style = class effect + context + noise."""

@@ -45,5 +45,7 @@ def contexts(fitted: ContextOffsets | ContextClassifier | ContextReport) -> Figu
     axes.invert_yaxis()
     axes.set(xlabel="share of the rows", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(bars, names, loc="outside upper right", ncols=5, frameon=False)
+    figure.legend(
+        [bar[0] for bar in bars], names, loc="outside upper right", ncols=5, frameon=False
+    )
     return figure

@@ -80,7 +80,8 @@ def capturing_maps(backbone: nn.Module, inputs: object, layers: Layers) -> Itera
             f"got {layers!r}."
         )
     found: dict[nn.Module | torch.Size, Tensor] = {}  # by named layer, or else by spatial size
-    layout, n_rows = _Layout(), []
+    layout = _Layout()
+    n_rows: list[int] = []
     named = {modules[name] for name in layers or ()}
 
     def record(module: nn.Module, _: object, output: object) -> None:

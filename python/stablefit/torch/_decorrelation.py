@@ -215,7 +215,7 @@ def _checked_on_gpu(
     """None if the input is bad, or the result has lost too many digits."""
     width = spectrum[0].numel() if spectrum else x.shape[1]
     if not is_wide(len(x), width, groups is not None):
-        return compose.decorrelation(x, *_for_kernels(x, w, groups), spectrum, want_x, want_w)
+        return compose.decorrelation(x, w, _beside(x, groups), spectrum, want_x, want_w)
     ops = Arithmetic(x.dtype, exact=True)
     results, subtracted = _by_formula(ops, x, w, groups, spectrum, want_x, want_w)
     is_finite = torch.stack([result.sum() for result in results]).isfinite().all()
@@ -237,16 +237,13 @@ def _unchecked(
     if select.handles(x) and x.dtype == products == full_dtype(x):
         most = dispatch.MOST_FEATURES[dispatch.kind_of(Source(x, x, spectrum))]
         if (spectrum or width <= most) and not is_wide(len(x), width, groups is not None):
-            return compose.without_waiting(x, *_for_kernels(x, w, groups), spectrum, want_x, want_w)
+            return compose.without_waiting(x, w, _beside(x, groups), spectrum, want_x, want_w)
     ops = fastest(x, products, exact=False)
     return _by_formula(ops, x, w, groups, spectrum, want_x, want_w)[0]
 
 
-def _for_kernels(
-    x: Tensor, w: Tensor | None, groups: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
-    on_device = None if groups is None else groups.to(x.device, non_blocking=True)
-    return x.new_ones(len(x)) if w is None else w, on_device
+def _beside(x: Tensor, groups: Tensor | None) -> Tensor | None:
+    return None if groups is None else groups.to(x.device, non_blocking=True)
 
 
 def _by_formula(

@@ -1,4 +1,7 @@
-"""The decorrelation loss, of columns or of their Fourier features, out of the primitives."""
+"""The decorrelation loss, of columns or of their Fourier features.
+
+Narrow rows go to one fused call of our kernels. The rest is made here, out of the primitives.
+"""
 
 import math
 from dataclasses import replace
@@ -6,6 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from stablefit._backend.cuda.launch import Kernels
 from stablefit._backend.cuda.plain import Plain, Source
 from stablefit._backend.cuda.select import primitives
 
@@ -17,7 +21,7 @@ Results = tuple[Tensor, Tensor, Tensor]  # the loss, and its gradients in x and 
 
 def decorrelation(
     x: Tensor,
-    w: Tensor,
+    w: Tensor | None,
     groups: Tensor | None,
     spectrum: tuple[Tensor, ...],
     want_x: bool,
@@ -30,6 +34,9 @@ def decorrelation(
     from the weighted mean, they are taken again around the mean. Otherwise the host waits once.
     """
     with primitives(x.device) as ops:
+        if isinstance(ops, Kernels) and ops.takes_loss(x, spectrum, want_x):
+            return ops.loss(x, w, groups, spectrum, (want_x, want_w), checked=True)
+        w = x.new_ones(len(x)) if w is None else w
         least, largest = w.aminmax()
         few = Source(x[:: math.ceil(len(x) / _SHIFT_ROWS)], x, spectrum)
         source = Source(x, ops.features(few).sort(dim=0).values[(len(few.x) - 1) // 2], spectrum)
@@ -48,15 +55,20 @@ def decorrelation(
 
 def without_waiting(
     x: Tensor,
-    w: Tensor,
+    w: Tensor | None,
     groups: Tensor | None,
     spectrum: tuple[Tensor, ...],
     want_x: bool,
     want_w: bool,
 ) -> Results:
-    """The same with no check, so bad input gives NaN. The moments are always taken twice: once to
-    find the weighted mean, and once around it."""
+    """The same with no check, so bad input gives NaN. Unless the call is fused, the moments are
+    taken twice: once to find the weighted mean, and once around it."""
     with primitives(x.device) as ops:
+        if isinstance(ops, Kernels) and ops.takes_loss(x, spectrum, want_x):
+            results = ops.loss(x, w, groups, spectrum, (want_x, want_w), checked=False)
+            assert results is not None
+            return results
+        w = x.new_ones(len(x)) if w is None else w
         least, largest = w.aminmax()
         largest = torch.where(least >= 0, largest, torch.nan)
         source = Source(x, ops.features(Source(x[:1], x, spectrum))[0], spectrum)

@@ -3,8 +3,10 @@ from torch's allocator."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -16,13 +18,63 @@ from stablefit._utils.types import Array
 
 # One block solves a batch, and each of its steps reads a (batch, batch) matrix.
 _MOST_BATCH, _MOST_ROWS = 1024, 4096
+_MOST_SHIFTS = 3
 
 
 class Kernels(Plain):
     def __init__(
-        self, module: ModuleType, most_features: dispatch.WidthLimits = dispatch.MOST_FEATURES
+        self,
+        module: ModuleType,
+        most_features: dispatch.WidthLimits = dispatch.MOST_FEATURES,
+        processors: int | None = None,
     ) -> None:
-        self._module, self._most_features = module, most_features
+        """`processors` makes the launches as for a GPU with that many multiprocessors."""
+        self._module, self._most_features, self._processors = module, most_features, processors
+
+    def with_processors(self, count: int) -> Self:
+        other = copy(self)
+        other._processors = count
+        return other
+
+    def takes_loss(self, x: Tensor, spectrum: tuple[Tensor, ...], want_x: bool) -> bool:
+        """Whether `loss` can do this. The gradient through Fourier features goes block by block."""
+        width = spectrum[0].numel() if spectrum else x.shape[1]
+        most = self._most_features[dispatch.kind_of(Source(x, x, spectrum))]
+        return width <= most and not (spectrum and want_x)
+
+    def loss(
+        self,
+        x: Tensor,
+        w: Tensor | None,
+        groups: Tensor | None,
+        spectrum: tuple[Tensor, ...],
+        wanted: tuple[bool, bool],
+        *,
+        checked: bool,
+    ) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The loss, and its gradients in x and w, which are empty unless `wanted`.
+
+        Without `checked` nothing waits, and bad input gives NaN. With it the host waits once, or
+        again if the first shift was poor, and bad input gives None.
+        """
+        w = None if w is None else w.contiguous()
+        if groups is not None and groups.dtype != torch.int64:  # each label's first place
+            groups = (groups[:, None] == groups).byte().argmax(dim=1)
+        groups = None if groups is None else groups.contiguous()
+        loss = x.new_empty(())
+        in_x, in_w = x.new_empty(x.shape if wanted[0] else 0), x.new_empty(len(x) * wanted[1])
+        outputs = _addresses(loss, in_x if wanted[0] else None, in_w if wanted[1] else None)
+        with self._call(x, spectrum) as call:
+            workspace = _doubles(x, call.loss_workspace())
+            status = _doubles(x, call.loss_status()) if checked else None
+            for attempt in range(_MOST_SHIFTS):
+                call.loss(
+                    *_addresses(w, groups, workspace), outputs, *_addresses(status), attempt > 0
+                )
+                is_far, *flags = (0,) if status is None else status.tolist()
+                if not is_far:
+                    return None if any(flags) else (loss, in_x, in_w)
+        return None
 
     def moments(self, source: Source, weights: Tensor) -> Tensor:
         if not self._takes(source):
@@ -110,10 +162,8 @@ class Kernels(Plain):
 
         CPU tensors reach here under emulation.
         """
-        stream, processors = 0, 1
-        if x.is_cuda:
-            stream = torch.cuda.current_stream(x.device).cuda_stream
-            processors = torch.cuda.get_device_properties(x.device).multi_processor_count
+        stream = torch.cuda.current_stream(x.device).cuda_stream if x.is_cuda else 0
+        processors = self._processors or _multiprocessors(x.device)
         # Named, so that contiguous copies stay alive for as long as the call has their addresses.
         held = [t if t is None else t.contiguous() for t in (shift, *(spectrum or (None, None)))]
         queue = x.get_device(), stream, processors
@@ -122,6 +172,12 @@ class Kernels(Plain):
             yield self._module.Call(
                 *queue, *rows, *_addresses(*held), spectrum[0].shape[1] if spectrum else 1
             )
+
+
+@cache
+def _multiprocessors(device: torch.device) -> int:
+    is_gpu = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 1
 
 
 def _addresses(*tensors: Tensor | None) -> list[int]:

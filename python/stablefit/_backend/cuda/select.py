@@ -1,5 +1,6 @@
 """Which primitives a device gets: our kernels, once they have passed a check there."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from stablefit._backend.cuda.plain import Plain
 from stablefit._utils.messages import warn
 from stablefit._utils.warning_classes import FallbackWarning
 
+_SWITCH = "STABLEFIT_CUDA_KERNELS"
 _chosen: dict[torch.device, Plain] = {}
 _lock = threading.Lock()
 
@@ -41,6 +43,9 @@ def primitives(device: torch.device) -> Iterator[Plain]:
 
 
 def _choose(device: torch.device) -> Plain:
+    if os.environ.get(_SWITCH) == "0":
+        cuda.in_use[str(device)] = f"torch: {_SWITCH} is 0"
+        return Plain()
     try:
         module = import_module(cuda.MODULE)
         self_check(Kernels(module, dispatch.WIDEST), device)
@@ -52,7 +57,8 @@ def _choose(device: torch.device) -> Plain:
         cuda.in_use[str(device)] = f"torch: {reason}"
         warn(
             f"stablefit's CUDA kernels are not used on {device}: {reason}. "
-            "The same maths runs more slowly, in plain torch ops, and a weigher's step on the CPU.",
+            "The same maths runs more slowly, in torch ops, and a weigher's step on the CPU. "
+            f"If later CUDA calls fail too, start again with {_SWITCH}=0.",
             FallbackWarning,
         )
         return Plain()

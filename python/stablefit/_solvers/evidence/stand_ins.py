@@ -36,7 +36,7 @@ def mimics_target(suspect: Suspect) -> Iterator[Check]:
 def taken_over(suspect: Suspect) -> Iterator[Check]:
     """The columns that it is correlated with gain what it loses.
 
-    This is weaker evidence. The selector accepts it for classes, which products fit poorly.
+    This is weaker evidence. The selector and HRM accept it for classes, which products fit poorly.
     """
     yield suspect.shrinkage
     yield suspect.others_gain

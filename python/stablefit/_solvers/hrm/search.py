@@ -16,7 +16,12 @@ from stablefit._solvers.evidence.effects import EFFECT, find_effects
 from stablefit._solvers.evidence.link import SHAPE_CHECKS, Link
 from stablefit._solvers.evidence.mixture import Environments
 from stablefit._solvers.evidence.selection import Selection
-from stablefit._solvers.evidence.stand_ins import STAND_IN, explained_by_products
+from stablefit._solvers.evidence.stand_ins import (
+    STAND_IN,
+    TAKEN_OVER,
+    explained_by_products,
+    taken_over,
+)
 from stablefit._solvers.evidence.standardised import StandardisedRows
 from stablefit._solvers.evidence.table import Check, Evidence, above
 from stablefit._solvers.hrm.gates import Gates
@@ -122,6 +127,8 @@ class Search:
     @cached_property
     def _stand_ins(self) -> set[int]:
         data, tests = self.data, {STAND_IN: explained_by_products}
+        if data.labels:
+            tests[TAKEN_OVER] = taken_over
         selection = Selection.by_default(data, self.sources)
         dropped = ~np.isin(data.first + np.arange(data.width), list(self.kept))
         found = selection.run(tests, self.table, excluded=dropped).stand_in
