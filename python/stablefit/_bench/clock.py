@@ -1,6 +1,7 @@
 """The time and the memory that one call takes, on the CPU or on a device."""
 
 import ctypes
+import platform
 import re
 import time
 from collections.abc import Callable
@@ -14,6 +15,19 @@ from stablefit._bench.losses import RoundTrip
 from stablefit._bench.peers import Call
 
 _ROUND_SECONDS = 0.15
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse blocks of up to 32 MB, the most that it ever does by itself.
+
+    Left alone, it does so in some runs and returns them to the system in others. A contender with
+    temporary arrays is then several times slower in one run than in the next.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 @dataclass(frozen=True)

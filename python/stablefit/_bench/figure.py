@@ -1,9 +1,11 @@
 """The roofline and the ratios of one run."""
 
+import math
 from itertools import groupby
 from pathlib import Path
 
 from matplotlib import pyplot
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from stablefit._bench.cases import OURS
 from stablefit._bench.records import Timing
@@ -36,7 +38,7 @@ def draw(records: list[Timing], processor: str, path: Path) -> None:
     figure, (roof, ratios) = pyplot.subplots(1, 2, figsize=size, layout="constrained")
     for number, name in enumerate(dict.fromkeys(record["contender"] for record in records)):
         own = [record for record in records if record["contender"] == name]
-        style = {"color": f"C{number}", "marker": "o" if name == OURS else ".", "ls": ""}
+        style = {"color": f"C{number}", "marker": "D" if name == OURS else "o", "ls": ""}
         label = printable(name).replace("$", r"\$").lstrip("_")
         ratios.plot([r["ratio"] for r in own], [cases[_case(r)] for r in own], label=label, **style)
         placed = [(record, point) for record in own if (point := _roofline_point(record))]
@@ -50,6 +52,11 @@ def draw(records: list[Timing], processor: str, path: Path) -> None:
     roof.plot([low, 1, high], [low, 1, 1], color="black", linewidth=1)
     roof.set(xlabel="flops for each byte read, over the machine's balance")
     ratios.set(xscale="log", xlabel="time over stablefit's", title="Ratios")
+    for axis in (roof.xaxis, roof.yaxis, ratios.xaxis):
+        decades = math.log10(axis.get_view_interval()[1] / axis.get_view_interval()[0])
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 3 else (1,)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
     ratios.set_yticks(list(cases.values()), list(cases), fontsize=8)
     ratios.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=7, frameon=False, fontsize=8)
