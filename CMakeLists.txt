@@ -44,6 +44,9 @@ add_library(stablefit_cpu STATIC
   csrc/cpu/sparse.cpp
   csrc/cpu/weights.cpp
   csrc/cpu/wide.cpp)
+# On Arm, GCC would fuse a loop's body and its remainder differently, and a covariance matrix would
+# then not be exactly symmetric.
+target_compile_options(stablefit_cpu PRIVATE -ffp-contract=off)
 
 # One source, compiled once for each instruction set and chosen at run time.
 function(add_simd_path name)

@@ -2,7 +2,7 @@
 # Cross-compiles for 64-bit Arm, and runs the kernel tests on the NEON path under qemu-user.
 #
 #   micromamba create -p /tmp/arm --platform linux-aarch64 -c conda-forge python=3.11
-#   scripts/check_neon.sh /tmp/arm
+#   scripts/check_neon.sh /tmp/arm [OPTIONS FOR PYTEST]
 #
 # It needs Debian's g++-aarch64-linux-gnu and qemu-user.
 set -euo pipefail
@@ -35,4 +35,4 @@ printf 'Name: stablefit\nVersion: 0\n' > "$work/site-packages/stablefit-0.dist-i
 export PYTHONPATH="$work/site-packages"
 unset OPENBLAS_CORETYPE
 "$work/python" -c 'import stablefit as sf; print(info := sf.build_info()); assert info["simd"] == "neon"'
-"$work/python" -m pytest -q -p no:cacheprovider tests/kernels
+"$work/python" -m pytest -q -p no:cacheprovider tests/kernels "${@:2}"
