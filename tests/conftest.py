@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from stablefit._backend import _native
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("manual", "support")
 
 matplotlib.use("Agg")
 collect_ignore = [] if find_spec("torch") else ["distributed", "pytorch"]

@@ -1,66 +1,60 @@
-import doctest
-import re
-from importlib.util import find_spec
-from pathlib import Path
+"""The manual's examples and the docstrings' examples print what they show."""
 
-import numpy as np
+import re
+import types
+from importlib import import_module
+from importlib.util import find_spec
+
 import pytest
 
 import stablefit as sf
+from manual import DOCS, check_docstring, examples
 
-ROOT = Path(__file__).parents[1]
-PAGES = {
-    page.name: blocks
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
-}
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if page != "spark.md"])  # see tests/spark
-def test_examples_run_and_print_a_result(page, capsys, monkeypatch, tmp_path):
-    code = "\n".join(PAGES[page])
-    if "import torch" in code:
-        pytest.importorskip("torch")
-    monkeypatch.chdir(tmp_path)
-    exec(code, {"__name__": "__main__"})
-    output = capsys.readouterr().out
-    assert output and not re.search(r"\bnan\b", output)
-
-
-MODULES = [
-    "baselines",
-    "datasets",
-    "distributed",
-    "exceptions",
-    "kernels",
-    "metrics",
-    "plot",
-    "torch",
-]
-IMPORTABLE = [m for m in MODULES if find_spec("torch") or m not in ("distributed", "torch")]
-EXAMPLES = {
-    f"{module.__name__}.{name}": text
-    for module in [sf, *(getattr(sf, m) for m in IMPORTABLE)]
+# Spark's page and docstrings run in tests/spark, which has a session.
+PAGES = [page for page in examples.pages() if page.name != "spark.md"]
+NEEDS = {"distributed": "torch", "spark": "pyspark", "torch": "torch"}
+MODULES = ["baselines", "datasets", "exceptions", "kernels", "metrics", "plot", *NEEDS]
+INSTALLED = [name for name in MODULES if find_spec(NEEDS.get(name, "numpy"))]
+PUBLIC = {
+    f"{module.__name__}.{name}": value
+    for module in [sf, *(import_module(f"stablefit.{name}") for name in INSTALLED)]
     for name in module.__all__
-    if ">>>" in (text := getattr(module, name).__doc__ or "")
+    if not isinstance(value := getattr(module, name), types.ModuleType | str)
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_a_docstring_example_prints_what_it_shows(name, monkeypatch, tmp_path):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(DOCS.parent)))
+def test_a_page_shows_what_its_examples_print(page, monkeypatch, tmp_path):
+    for name in re.findall(r"^(?:import|from) (torch|transformers)", page.read_text("utf-8"), re.M):
+        pytest.importorskip(name)
     monkeypatch.chdir(tmp_path)
-    names = {"np": np, "sf": sf} | ({"torch": __import__("torch")} if ".torch." in name else {})
-    test = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)
-    assert doctest.DocTestRunner().run(test).failed == 0
+    assert examples.outdated(page) == [], "Run docs/run_examples.py on this page."
 
 
-def test_every_weigher_and_estimator_has_an_example():
-    classes = [name for name in sf.__all__ if isinstance(getattr(sf, name), type)]
-    assert [name for name in classes if f"stablefit.{name}" not in EXAMPLES] == []
+@pytest.mark.parametrize(
+    ("printed", "agrees"),
+    [
+        ("ESS   61.9%,\nmean -0.01 of 1,000", True),
+        ("ESS 72.4%, mean +0.00 of 1,000", False),
+        ("ESS 62.4%, mean +0.10 of 1,000", False),
+        ("ESS 62.4%, mean nan of 1,000", False),
+        ("ESS 62.4%, median +0.00 of 1,000", False),
+        ("", False),
+    ],
+)
+def test_an_output_may_differ_only_by_rounding(printed, agrees):
+    assert examples.agree("ESS 62.4%, mean +0.00 of 1,000", printed) is agrees
 
 
-def test_the_api_page_lists_every_public_name():
-    pytest.importorskip("torch")
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    names = {name for module in [sf, *(getattr(sf, m) for m in MODULES)] for name in module.__all__}
-    assert [name for name in names - {"__version__", *MODULES} if f"`{name}`" not in page] == []
+@pytest.mark.parametrize("name", [name for name in PUBLIC if ".spark." not in name])
+def test_every_public_name_has_an_example_that_prints_what_it_shows(name, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    check_docstring(
+        PUBLIC[name], **({"torch": import_module("torch")} if ".torch." in name else {})
+    )
+
+
+def test_the_reference_lists_every_public_name():
+    pages = (page.read_text("utf-8") for page in DOCS.glob("reference/*.rst"))
+    listed = {name for text in pages for name in re.findall(r"^   ~?(stablefit\.\S+)$", text, re.M)}
+    assert PUBLIC.keys() - listed == set()

@@ -42,6 +42,15 @@ def test_figures_of_the_weights_show_the_reports_numbers(fitted):
     assert f"{model.ess_:.1%}" in axes.get_title("left")
 
 
+def test_a_heat_map_shows_pairs_that_were_not_to_be_decorrelated(fitted):
+    frame = fitted[1]
+    expected = np.corrcoef(frame.to_numpy().T)
+    for groups, opacity in [([0, 0, 0], 1), ([0, 0, 1], 0.3)]:
+        image = sf.plot.correlations(sf.Decorrelator(groups=groups).fit(frame)).axes[0].images[0]
+        assert_close(image.get_array().filled(1), expected, 1e-9)
+        assert np.broadcast_to(image.get_alpha(), (3, 3))[:, 1][[0, 2]].tolist() == [opacity, 1]
+
+
 def test_figures_of_models(fitted):
     path, frame = fitted
     figure = sf.plot.coefficient_path(path)

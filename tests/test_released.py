@@ -5,9 +5,11 @@ import inspect
 import json
 import pickle
 import re
+import zipfile
 from functools import reduce
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.base import clone
 
@@ -45,7 +47,10 @@ def test_pickles_give_the_same_results(commit, name, content, expected, tmp_path
     assert repr(clone(model)) == repr(model) and repr(model).startswith(name)
     if commit == "57ed02b":  # which had no such option
         assert clone(model).missing == "error"
-    if hasattr(model, "report"):
+    if name == "ContextOffsets":  # which had no report, and kept nothing to make one from
+        with pytest.raises(ValueError, match="kept no report"):
+            model.report()
+    elif hasattr(model, "report"):
         assert name in str(model.report()) or hasattr(model, "weigher_")
     if hasattr(model, "save"):
         model.save(tmp_path / "w.sf")
@@ -73,3 +78,35 @@ def test_flags_remain(command, then, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert set(then.split()) <= set(re.findall(r"-[\w-]+", capsys.readouterr().out))
+
+
+def test_saved_weighers_and_reports_record_the_release(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", sf.datasets.make_selection_bias(300, random_state=0)[0])
+    commands = [
+        "reweight rows.npy -o out.npy --save saved.sf",
+        "apply saved.sf rows.npy -o out.npy",
+        "diagnose rows.npy --target x0",
+        "bench --only cov --shape 64x4 --rounds 1",
+    ]
+    for command in commands:
+        assert main([*command.split(), "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["stablefit_version"] == sf.__version__
+    with zipfile.ZipFile("saved.sf") as saved:
+        assert json.loads(saved.read("state.json"))["stablefit_version"] == sf.__version__
+    assert sf.__version__ != "0.1.0"  # the number of both RELEASES
+
+
+def test_a_checkpoint_records_the_release_and_a_later_format_names_it(tmp_path):
+    torch = pytest.importorskip("torch")
+    path, rows = tmp_path / "run.pt", torch.utils.data.TensorDataset(torch.eye(4), torch.arange(4))
+    layers = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    trainer = sf.torch.StableNetTrainer(*layers, weighting="none", epochs=1, checkpoint=path)
+    trainer.fit(rows)
+    saved = torch.load(path)
+    assert saved["stablefit_version"] == sf.__version__
+    torch.save(saved | {"version": 99, "stablefit_version": "7.0.0"}, path)
+    with pytest.raises(
+        ValueError, match=r"upgrade stablefit\. It was written by stablefit '7.0.0'"
+    ):
+        trainer.fit(rows, resume=True)

@@ -54,6 +54,15 @@ def fit(
     -------
     weigher
         Its ``weights_`` are those of this rank's rows. All else is the same on every rank.
+
+    Examples
+    --------
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> shard, _ = sf.datasets.make_selection_bias(random_state=dist.get_rank())
+    >>> sf.distributed.fit(sf.Decorrelator(), shard).weights_.shape
+    (2000,)
+    >>> dist.destroy_process_group()
     """
     if not isinstance(weigher, _Weigher):
         raise ValueError(f"weigher must be a stablefit weigher; got {type(weigher).__name__}.")
@@ -67,6 +76,18 @@ def share(stream: _Stream, *, group: "_dist.ProcessGroup | None" = None) -> _Str
 
     Every rank then makes the same calls: a weigher's ``fit`` or ``weigh`` with it, and its
     ``writing``. Rank 0 writes all rows in order, or with ``{rank}`` in the path each its own.
+
+    Examples
+    --------
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> np.save("rows.npy", sf.datasets.make_selection_bias(random_state=0)[0])
+    >>> stream = sf.distributed.share(sf.Stream("rows.npy"))
+    >>> with stream.writing("weights-{rank}.npy") as write:
+    ...     summary = write(sf.Decorrelator().fit(stream).weights_)
+    >>> np.load("weights-0.npy").shape
+    (2000,)
+    >>> dist.destroy_process_group()
     """
     if not isinstance(stream, _Stream):
         raise ValueError(f"stream must be a Stream; got {type(stream).__name__}.")

@@ -167,6 +167,12 @@ def decorrelation_grad_x(
     Returns
     -------
     ndarray of shape (n, p), in X's precision
+
+    Examples
+    --------
+    >>> sf.kernels.decorrelation_grad_x(np.array([[0.0, 0.0], [2.0, 4.0]]))
+    array([[-8., -4.],
+           [ 8.,  4.]])
     """
     _, _, in_x = _decorrelation(X, w, groups, pair_weights, grad_x=True, out=out)
     assert in_x is not None
@@ -277,6 +283,13 @@ def rff_grad(
     -------
     grad_x, grad_frequencies, grad_phases : ndarray
         Each in the shape of its argument, and in X's precision.
+
+    Examples
+    --------
+    >>> X, frequencies, phases = np.full((1, 1), np.pi / 4), np.full((1, 1), 1.0), np.zeros((1, 1))
+    >>> grad_x, _, _ = sf.kernels.rff_grad(X, frequencies, phases, np.ones((1, 1)))
+    >>> grad_x.round(6)  # −√2 sin(π/4)
+    array([[-1.]])
     """
     rows, omega, phi = _fourier_arguments(X, frequencies, phases)
     upstream, shape = as_floats(grad_output, "grad_output"), (len(rows), omega.size)

@@ -53,6 +53,12 @@ class EnvironmentErrors:
         environment, whatever the metric.
     worst_group_name : tuple or None
         That class and environment.
+
+    Examples
+    --------
+    >>> errors = sf.metrics.environment_errors([1.0, 2.0], [2.0, 5.0], ["north", "south"])
+    >>> errors.errors, errors.mean, errors.worst
+    ({'north': 1.0, 'south': 3.0}, 2.0, 3.0)
     """
 
     errors: dict[Hashable, float]
@@ -178,6 +184,16 @@ def worst_environment_scorer(
         What the metric is given. By default "predict_proba" for "log_loss" and "roc_auc", and for a
         callable whose second argument is named ``y_prob``, ``y_proba`` or ``y_score``. Of two
         classes, a callable gets the second's probability.
+
+    Examples
+    --------
+    >>> from sklearn import config_context
+    >>> from sklearn.dummy import DummyRegressor
+    >>> X, y = np.zeros((2, 1)), np.array([1.0, 3.0])
+    >>> model = DummyRegressor(strategy="constant", constant=0).fit(X, y)
+    >>> with config_context(enable_metadata_routing=True):
+    ...     sf.metrics.worst_environment_scorer()(model, X, y, environments=["north", "south"])
+    -3.0
     """
     if metric is not None and not callable(metric):
         check_choice(metric, "metric", _NAMES)

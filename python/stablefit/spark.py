@@ -63,6 +63,12 @@ def fit(
     -------
     weigher
         Fitted, but with no ``weights_``: `weigh` gives those.
+
+    Examples
+    --------
+    >>> frame = spark.range(1000).selectExpr("sin(id) as a", "sin(id) + cos(2 * id) as b")
+    >>> sf.spark.fit(sf.Decorrelator(), frame).report().n_rows
+    1000
     """
     _check(weigher, frame)
     kind = type(weigher).__name__
@@ -111,6 +117,13 @@ def weigh(
     Returns
     -------
     pyspark.sql.DataFrame
+
+    Examples
+    --------
+    >>> frame = spark.range(1000).selectExpr("sin(id) as a", "sin(id) + cos(2 * id) as b")
+    >>> weigher = sf.Decorrelator().fit(frame.toPandas())
+    >>> sf.spark.weigh(weigher, frame).columns
+    ['a', 'b', 'weight']
     """
     _check(weigher, frame)
     _check_is_fitted(weigher, "ess_")
@@ -156,6 +169,13 @@ def estimate(
     -------
     Estimate or MeanEstimate
         For a sequence of outcomes, a dict of these by name.
+
+    Examples
+    --------
+    >>> frame = spark.range(1000).selectExpr("sin(id) as age", "3 * sin(id) as pay")
+    >>> balancer = sf.TargetBalancer().fit(frame.select("age").toPandas(), target={"age": 0.1})
+    >>> round(sf.spark.estimate(balancer, frame, outcome="pay").mean, 3)
+    0.3
     """
     _check(weigher, frame)
     if not isinstance(weigher, _MeanBalancer):
@@ -214,6 +234,13 @@ def drift(
     Returns
     -------
     Drift
+
+    Examples
+    --------
+    >>> frame = spark.range(1000).selectExpr("sin(id) as a", "sin(id) + cos(2 * id) as b")
+    >>> weigher = sf.Decorrelator().fit(frame.toPandas())
+    >>> sf.spark.drift(weigher, frame).failures
+    []
     """
     _check(weigher, frame)
     y, sample_weight = _as_fitted(frame, weigher, y, sample_weight)

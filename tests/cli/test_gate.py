@@ -105,3 +105,13 @@ def test_the_nightly_example_stops_on_the_damaged_day(tmp_path):
     assert re.findall(r"^\S+ (passed|FAILED)", shown, re.MULTILINE) == ["passed"] * 4 + ["FAILED"]
     assert "one value" in shown and "'distance'" in shown
     assert len(list(tmp_path.glob("job/2013-*-weighted.parquet"))) == 4
+
+
+def test_an_export_with_only_a_header_fails_the_gate(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fitted.csv").write_text("Age,Income\n1,2\n2,1\n3,5\n4,3\n")
+    (tmp_path / "empty.csv").write_text("Age,Income\n")
+    assert main(["reweight", "fitted.csv", "-o", "out.csv", "--save", "saved.sf"]) == 0
+    assert "text (utf-8," in capsys.readouterr().out  # plain ASCII is not called Windows-1252
+    assert main(["apply", "saved.sf", "empty.csv", "-o", "new.csv", "--fail-on-drift"]) == 3
+    assert "There are no rows." in capsys.readouterr().err and not (tmp_path / "new.csv").exists()

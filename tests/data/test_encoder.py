@@ -256,7 +256,7 @@ def test_unseen_levels_are_counted_but_a_missing_value_is_not_one():
         X = new_matrix(["z", "A", "y", None, "z"], ["A", "B"])
     (warning,) = (record.message for record in caught)
     assert str(warning) == (
-        "Column 'g' has 2 level(s) with no training rows, such as 'y'. They are treated as an "
+        "Column 'g' has 2 levels with no training rows, such as 'y'. They are treated as an "
         "average of the known levels, except that a weigher which decorrelates or balances the "
         "column gives their rows a weight of 1."
     )

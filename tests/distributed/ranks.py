@@ -96,7 +96,7 @@ def train(rank, folder):
 
         broken = trainer(weighting, checkpoint=path, loss=loss)
         error = error_of(lambda broken=broken: broken.fit(data))
-        resumed = trainer(weighting, seed=5, checkpoint=path).fit(data, resume=True)
+        resumed = trainer(weighting, seed=5, checkpoint=path, loss=loss).fit(data, resume=True)
         results[weighting] = flat(unbroken), flat(resumed), error, unbroken.weights_
     for cache in (False, True):
         fitted = trainer("offsets", rank, cache_features=cache, epochs=4, callback=lambda _: rank)

@@ -36,7 +36,7 @@ def test_a_group_of_some_ranks_and_no_sync_by_default(results):
 
 def test_shapes_that_disagree_are_an_error_on_every_rank(results):
     for own in results:
-        assert "5 column(s) of torch.float32 on rank 2" in own["columns"]
+        assert "5 columns of torch.float32 on rank 2" in own["columns"]
         assert "the same rows" in own["rows"]
 
 

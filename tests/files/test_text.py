@@ -336,7 +336,7 @@ def test_the_summary_says_what_was_skipped(tmp_path):
     stream = sf.Stream(tmp_path / "t.csv")
     with stream.writing(tmp_path / "o.csv") as write:
         summary = write(sf.Decorrelator().fit(stream).weights_)
-    assert "1 line(s) above it skipped, 1 line(s) under it skipped" in str(summary)
+    assert "1 line above it skipped, 1 line under it skipped" in str(summary)
 
 
 def test_a_damaged_row_near_the_end_is_no_footnote(fit):

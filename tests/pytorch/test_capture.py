@@ -77,11 +77,12 @@ CAPTURES = {
     "export under no_grad": exported_without_gradients,
     "decomposed": lambda module, at: torch.export.export(module, at).run_decompositions().module(),
     "make_fx": lambda module, example: make_fx(module)(*example),
-    "jit.trace": lambda module, example: torch.jit.trace(module, example, check_trace=False),
 }
+if hasattr(torch.jit, "trace"):  # torch 2.16 has no TorchScript
+    CAPTURES["jit.trace"] = lambda module, at: torch.jit.trace(module, at, check_trace=False)
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore:Converting a tensor to a Python")
 @pytest.mark.parametrize("capture", CAPTURES)
 @pytest.mark.parametrize("name", OPS)
 def test_a_captured_graph_has_the_gradients(name, capture):

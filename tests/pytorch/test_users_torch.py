@@ -132,7 +132,9 @@ def test_samplers_fetching_and_workers_are_as_in_plain_torch(weights):
         return scores[:, 0].square()
 
     sampler = torch_data.BatchSampler(Noting(InBatches(), 1, 0), 150, drop_last=False)
-    loader = DataLoader(InBatches(), batch_sampler=sampler, num_workers=1, persistent_workers=True)
+    # Only a forked worker knows a test module's classes, and from Python 3.14 that is no default.
+    options = {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "fork"}
+    loader = DataLoader(InBatches(), batch_sampler=sampler, **options)
     regressor(epochs=3, loss=loss).fit(loader, sample_weight=weights)
     assert epochs == [0, 1, 2] and len(workers) == 1
 

@@ -1,6 +1,5 @@
 import datetime
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 import stablefit as sf
 from documented_weigher import AnchorDecorrelator
+from manual import DOCS, check_docstring, examples
 from spark_support import partitioned, sorted_table
 from stablefit.exceptions import ColumnWarning
 from support import assert_close, correlated, run_python
@@ -235,13 +235,13 @@ def test_wrong_calls(spark, small):
         sf.spark.weigh(sf.Decorrelator(), small)
 
 
-def test_the_manuals_example(spark, tmp_path, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "spark.md").read_text(encoding="utf-8")
-    code = "".join(block.split("```")[0] for block in page.split("```python")[1:])
-    exec(code.replace('"weighted"', repr(str(tmp_path / "out"))), {})
-    printed = capsys.readouterr().out
-    assert all(text in printed for text in ("10,000 rows", "standard error", "have moved in 'a'"))
-    assert weights(spark.read.parquet(str(tmp_path / "out"))).mean() == pytest.approx(1)
+def test_the_manuals_example(spark):
+    assert examples.outdated(DOCS / "how-to" / "spark.md") == []
+
+
+@pytest.mark.parametrize("name", sf.spark.__all__)
+def test_a_docstring_example_prints_what_it_shows(name, spark):
+    check_docstring(getattr(sf.spark, name), spark=spark)
 
 
 CLUSTER = """

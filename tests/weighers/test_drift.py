@@ -204,3 +204,17 @@ def test_the_plots_draw_the_new_rows():
     misses = np.array([X["c"].mean(), np.average(X["c"], weights=balancer.weigh(X))]) - 0.3
     assert [*was.get_xdata(), *now.get_xdata()] == pytest.approx(abs(misses), rel=0.05)
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("share_missing", [0.1, 0.5])
+@pytest.mark.parametrize(("factor", "fails"), [(1000, True), (0.001, True), (1, False)])
+def test_filled_values_do_not_hide_a_change_of_unit(factor, fails, share_missing):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(2000, 3))
+    X[rng.random(2000) < share_missing, 0] = np.nan
+    weigher, new = sf.Decorrelator(missing="fill").fit(X[:1000]), X[1000:] * [factor, 1, 1]
+    if fails:
+        with pytest.warns(sf.exceptions.DriftWarning, match="Nearly all rows .* 'x0'"):
+            assert weigher.drift(new).failures
+    else:
+        assert weigher.drift(new).problems == []

@@ -162,7 +162,7 @@ def test_the_balance_table():
         assert_close(table.ess_after, [len(own) * ess(own) for _, own in groups], 1e-9)
     dots = love(balancer).axes[0].lines[0].get_xdata()
     assert_close(dots, np.sort(np.abs(table.smd_before))[::-1], 1e-12)
-    assert "True less False" in str(balancer.report())
+    assert "group True minus that of group False" in str(balancer.report())
 
 
 def test_a_rare_treatment_warns_with_its_columns_and_its_ess():
@@ -195,7 +195,9 @@ def test_the_first_ordered_level_is_the_reference(ordered):
     expected = balancer.fit(X, treated).effect(outcome)
     found = balancer.fit(X, ordered(arms.tolist(), ["placebo", "drug"])).estimate(outcome)
     assert (found.treated, found.reference) == ("drug", "placebo")
-    assert found.effect == pytest.approx(expected) and "'drug' less 'placebo'" in str(found)
+    assert found.effect == pytest.approx(expected) and "group 'drug' versus group 'placebo'" in str(
+        found
+    )
     balancer.set_params(reference="placebo")
     assert balancer.fit(X, arms).effect(outcome) == pytest.approx(expected)
 

@@ -1,11 +1,11 @@
 """Which compiled code runs."""
 
-from importlib.metadata import version
 from typing import Any
 
 from stablefit._backend import _native, cuda
+from stablefit._utils.formats import RELEASE
 
-__version__ = version("stablefit")
+__version__ = RELEASE
 
 
 def build_info() -> dict[str, Any]:
@@ -18,6 +18,11 @@ def build_info() -> dict[str, Any]:
         ``STABLEFIT_SIMD`` forces one), ``simd_available``, ``threads``, ``threading``, and
         ``cuda``: whether the CUDA kernels were ``built``, and for the ``devices`` used so far,
         whether they run them or plain torch ops.
+
+    Examples
+    --------
+    >>> sf.build_info()["simd"] in {"baseline", "avx2", "avx512", "neon"}
+    True
     """
     return {
         "version": __version__,

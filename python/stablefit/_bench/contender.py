@@ -10,6 +10,7 @@ import numpy as np
 from stablefit._bench.cases import Benchmark, Contender
 from stablefit._bench.peers import Call, Rows
 from stablefit._utils.extras import is_tensor
+from stablefit._utils.messages import counted
 from stablefit._utils.types import Array
 
 # For each precision: a tolerance relative to the result's largest entry, and an absolute one.
@@ -59,7 +60,7 @@ def check_agreement(
 
     values = theirs if isinstance(theirs, tuple | list) else [theirs]
     if len(values) != len(ours):
-        raise fail(f"it should return {len(ours)} value(s), and returns {len(values)}")
+        raise fail(f"it should return {counted(len(ours), 'value')}, and returns {len(values)}")
     for number, (our_value, their_value) in enumerate(zip(ours, values, strict=True), 1):
         try:
             mine, other = _as_array(our_value), _as_array(their_value)

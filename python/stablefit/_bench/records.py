@@ -57,6 +57,7 @@ class Machine(TypedDict):
 class Run(Machine):
     format: str
     version: int
+    stablefit_version: NotRequired[str]  # from 0.3.0 on
     threads: list[int]
     missing: list[str]  # the peers' modules that are not installed
     results: list[Timing]

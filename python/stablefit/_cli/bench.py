@@ -18,6 +18,7 @@ from stablefit._bench.records import Failure, Run, Timing, title_of
 from stablefit._cli.options import integer_from
 from stablefit._utils.display import printable
 from stablefit._utils.extras import require
+from stablefit._utils.messages import counted
 from stablefit._utils.types import Array
 from stablefit._utils.validation import MAX_KERNEL_COLUMNS, as_floats, check_finite, check_width
 
@@ -112,7 +113,7 @@ def _status(options: argparse.Namespace, before: list[Timing], result: Run) -> i
     if options.fail_slower is not None:
         messages += [
             f"{options.compare} has no timing of {case['contender']} in {title_of(case)} with "
-            f"{case['threads']} thread(s) on this device and data, so it cannot be judged."
+            f"{counted(case['threads'], 'thread')} on this device and data, so it cannot be judged."
             for case in compare.without_baseline(before, result["results"], _gated(options))
         ]
     slow = [
@@ -208,13 +209,14 @@ def _check_cases(options: argparse.Namespace) -> None:
 
 
 def _measure_all(options: argparse.Namespace, rows: Array | None, before: list[Timing]) -> Run:
-    from stablefit._bench import contender, machine
+    from stablefit._bench import clock, contender, machine
     from stablefit._bench.measure import Job, Measurement
 
     def show(text: str) -> None:
         if not options.json:
             print(text, flush=True)
 
+    clock.keep_freed_memory()
     peers = [c for name in options.only for c in BENCHMARKS[name].contenders]
     missing = sorted({c.needs for c in peers if not c.available})
     about = machine.describe(options.device)
@@ -247,6 +249,7 @@ def _measure_all(options: argparse.Namespace, rows: Array | None, before: list[T
     return {
         "format": "stablefit.bench",
         "version": 1,
+        "stablefit_version": sf.__version__,
         "threads": options.threads,
         **machine.describe(options.device),  # again, now that the peers have loaded their libraries
         "missing": missing,

@@ -23,7 +23,7 @@ from stablefit._data.columns import FLAG, Batch, Batches, Labels
 from stablefit._data.device import OnDevice
 from stablefit._data.disk import Lazy, RowArray, Spool, row_blocks
 from stablefit._data.schema import MISSING_LEVEL, Category, MissingCounts, Schema
-from stablefit._utils.messages import option, warn
+from stablefit._utils.messages import counted, option, warn
 from stablefit._utils.types import Array
 from stablefit._utils.warning_classes import UnseenLevelWarning
 
@@ -337,7 +337,7 @@ def _positions(labels: list[str], category: Category, loose: bool) -> Array:
 def warn_of_unseen(name: str, labels: set[str]) -> None:
     if unknown := labels - {MISSING_LEVEL}:
         warning = UnseenLevelWarning(
-            f"Column {name!r} has {len(unknown):,} level(s) with no training rows, such as "
+            f"Column {name!r} has {counted(len(unknown), 'level')} with no training rows, such as "
             f"{min(unknown)!r}. They are treated as an average of the known levels, except that "
             "a weigher which decorrelates or balances the column gives their rows a weight of 1."
         )

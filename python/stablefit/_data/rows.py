@@ -172,7 +172,7 @@ class Rows:
             own = np.ones(end - start) if weights is None else weights[rest.indices[start:end]]
             zeros = self.total - own.sum()
             mass = np.append(own, zeros * (zeros > 1e-12 * self.total))
-            yield _distribution(np.append(rest.data[start:end], 0), mass)
+            yield _distribution(np.append(rest.data[start:end], np.zeros(1)), mass)
 
     def in_memory(self) -> "Rows":
         """With plain arrays, for solvers that do not work in blocks."""

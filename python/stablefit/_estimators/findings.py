@@ -29,13 +29,13 @@ from stablefit._utils.messages import some
 from stablefit._utils.types import Array
 from stablefit._weighers.decorrelator import Decorrelator
 
-_NO_SIGN = "no sign of a changing link"
+_NO_SIGN = "no sign of instability"
 # Why a column is no effect of the target, by the check that cleared it.
 _CLEARED_BY = {
     "correlation": _NO_SIGN,
-    "tie": "tied to the other columns, as a cause is",
+    "tie": "tied to the other columns",
     "evidence": _NO_SIGN,
-    "strength": "its link holds throughout",
+    "strength": "its link is strong throughout",
     "weak share": "its link is weak in most rows already",
     "intercepts": "uneven, but only by skew",
     "curve": "uneven, but only by a curve",
@@ -137,7 +137,7 @@ def _as_effect(finding: Finding, link: Link) -> Finding:
 
 def _why_kept(data: StandardisedRows, column: int, evidence: Evidence) -> str:
     if (n_values := data.column_values[column]) <= 2:
-        return "too few values to test" if n_values == 2 else "constant"
+        return "only two values, so not tested" if n_values == 2 else "constant"
     check = evidence.deciding(column, EFFECT)
     return _CLEARED_BY[check.name] if check else _NO_SIGN
 

@@ -65,8 +65,11 @@ def fit_weighted(
     """
     if weights is None:
         return clone(estimator).fit(X, y, **others)
+    # From version 1.10, scikit-learn would request the weights for every step by itself.
+    only_the_users = dict.fromkeys(get_config().keys() & {"enable_metadata_auto_requests"}, False)
     try:
-        return clone(estimator).fit(X, y, **{weight_keyword(estimator): weights}, **others)
+        with config_context(**only_the_users):
+            return clone(estimator).fit(X, y, **{weight_keyword(estimator): weights}, **others)
     except UnsetMetadataPassedError as error:
         if "sample_weight" not in error.unrequested_params or others:
             raise

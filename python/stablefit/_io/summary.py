@@ -10,7 +10,7 @@ from stablefit._data.disk import row_blocks
 from stablefit._io.plan import ColumnPlan
 from stablefit._io.source import Source
 from stablefit._utils.display import Displayed, TextTable
-from stablefit._utils.messages import skipped_lines
+from stablefit._utils.messages import counted, skipped_lines
 from stablefit._utils.types import Array
 from stablefit._utils.urls import shown
 
@@ -52,7 +52,7 @@ class Summary(Displayed):
         )
 
     def _lines(self) -> list[str]:
-        lines = [f"Read {count:,} file(s): {note}" for note, count in self.formats.items()]
+        lines = [f"Read {counted(count, 'file')}: {note}" for note, count in self.formats.items()]
         lines += skipped_lines(self.skipped_files)
         zero = f", {self.n_zero:,} of them with a weight of 0" if self.n_zero else ""
         return [*lines, f"Wrote {self.n_rows:,} rows to {self.output}{zero}"]

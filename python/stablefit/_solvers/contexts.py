@@ -21,6 +21,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from stablefit._solvers.linear import logistic_model
 from stablefit._utils.types import Array
 from stablefit._utils.validation import members
 
@@ -30,7 +31,7 @@ _ROUNDS = 4  # of estimating the classes' effects and the contexts in turn
 _SURE_ERRORS = (0.1, 0.2)
 _INFORMATION = (0.1, 0.25)
 _LEAST_ERRORS = 0.01  # a share of the rows. With fewer exceptions, style and class are the same
-_CONTEXT_C = 30  # the inverse penalty of the classifier of partly known contexts
+_CONTEXT_PENALTY = 1 / 30  # of the classifier of partly known contexts
 
 
 class Contexts(NamedTuple):
@@ -173,9 +174,9 @@ class Clustering:
 
 
 def _logistic(
-    X: Array, codes: Array, weights: Array | None = None, inverse_penalty: float = 1
+    X: Array, codes: Array, weights: Array | None = None, penalty: float = 1
 ) -> LogisticRegression:
-    return LogisticRegression(C=inverse_penalty, max_iter=2000).fit(X, codes, weights)
+    return logistic_model(penalty, max_iter=2000).fit(X, codes, weights)
 
 
 def from_labels(style: Array, classes: Classes, labels: Array) -> Contexts:
@@ -190,7 +191,7 @@ def from_labels(style: Array, classes: Classes, labels: Array) -> Contexts:
         X /= np.sqrt(X.shape[1])
         cells = labels[teach] * classes.count + classes.codes[teach]
         weights = np.bincount(cells)[cells] ** -0.5
-        model = _logistic(X[teach], labels[teach], weights / weights.mean(), _CONTEXT_C)
+        model = _logistic(X[teach], labels[teach], weights / weights.mean(), _CONTEXT_PENALTY)
         scores = model.predict_log_proba(X)
         clusters = np.where(known, labels, model.classes_[scores.argmax(axis=1)])
         distances = np.where(known, 0, -scores.max(axis=1))

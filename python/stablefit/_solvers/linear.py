@@ -181,16 +181,20 @@ def _for_scaled(coef: Array, intercept: Array, scaler: AffineMap) -> Array:
     return np.r_[intercept + coef @ scaler.shift - scaled @ scaler.offset, scaled]
 
 
+def logistic_model(penalty: float, **options: object) -> LogisticRegression:
+    """`penalty` is relative to the sum of the rows' losses, and not to their mean."""
+    if "alpha" in LogisticRegression().get_params():  # from scikit-learn 1.10
+        return LogisticRegression(alpha=penalty, **options)
+    return LogisticRegression(C=1 / penalty if penalty > 0 else np.inf, **options)
+
+
 def _general_logistic(
     table: Array | csr_array, y: Array, weights: Array | None, alpha: float, l1_ratio: float
 ) -> tuple[Array, Array]:
     """By scikit-learn, for any number of classes and any penalty."""
     sparse = alpha * l1_ratio > 0
-    strength = {"C": 1 / (alpha * len(y)) if alpha > 0 else np.inf}
-    if "alpha" in LogisticRegression().get_params():  # from scikit-learn 1.10
-        strength = {"alpha": alpha}
-    model = LogisticRegression(
-        **strength,
+    model = logistic_model(
+        alpha * len(y),
         l1_ratio=l1_ratio if sparse else 0.0,
         solver="saga" if sparse else "lbfgs",
         tol=1e-5 if sparse else 1e-8,

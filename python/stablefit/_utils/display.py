@@ -30,7 +30,7 @@ class Displayed(ABC):
         return "\n\n".join(["\n".join(map(printable, self._lines())), *map(aligned, tables)])
 
     def _repr_html_(self) -> str:
-        html = "<p>" + "<br>".join(map(escape, self._lines())) + "</p>"
+        html = "".join(f"<p>{escape(line)}</p>" for line in self._lines())
         for table in self._tables():
             html += "<table>"
             for number, row in enumerate(table):
@@ -47,3 +47,13 @@ def as_html(shown: Displayed) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a column's name cannot drive the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def label_name(label: object) -> str:
+    """A treatment's class. Those from a file's column of 0 and 1 are floats."""
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
+
+
+def group_name(label: object) -> str:
+    """The same in a sentence, where a number must not read as a quantity."""
+    return f"group {label!r}" if isinstance(label, str) else f"group {label_name(label)}"

@@ -62,6 +62,11 @@ def skipped_lines(files: Mapping[str, str]) -> list[str]:
     return [f"Skipped {some(names)}: {reason}" for reason, names in by_reason.items()]
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 file" or "1,200 files"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def some(names: Sequence[object], most: int = 5) -> str:
     """The first few names, quoted."""
     shown = ", ".join(map(repr, names[:most]))

@@ -117,6 +117,8 @@ def check_weights(
     values: ArrayLike, n_rows: int, name: str, may_be_zero: bool = False
 ) -> tuple[Array, float]:
     """Return valid row weights and the largest of them."""
+    if isinstance(values, str):
+        raise ValueError(f"{name} must hold a value for each row, as X[{values!r}] does.")
     weights = as_vector(values, n_rows, name)
     smallest, largest = float(weights.min()), float(weights.max())
     if not (smallest >= 0 and largest < np.inf):

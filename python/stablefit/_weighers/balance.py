@@ -11,7 +11,7 @@ from stablefit._backend.packed import Packed
 from stablefit._data.disk import row_blocks
 from stablefit._data.features import AffineMap
 from stablefit._data.rows import Rows
-from stablefit._utils.display import Displayed, TextTable
+from stablefit._utils.display import Displayed, TextTable, group_name, label_name
 from stablefit._utils.messages import some
 from stablefit._utils.types import Array
 from stablefit._utils.validation import members
@@ -71,7 +71,7 @@ class Balance(Displayed):
     names : list of str
         The covariates, with one for each level of a category.
     smd_before, smd_after : ndarray of shape (len(names),)
-        A group's mean less the reference's, over a deviation that is fixed before weighting: the
+        A group's mean minus the reference's, over a deviation that is fixed before weighting: the
         target group's, or for the whole table the groups' pooled one. With several groups, the
         largest. For a continuous treatment, its correlation with the covariate.
     variance_ratio_before, variance_ratio_after : list of float or None
@@ -138,17 +138,20 @@ class Balance(Displayed):
         for label, was, now in zip(self.groups, self.ess_before, self.ess_after, strict=True):
             if now < min(_FEW_ROWS, _SMALL_SHARE * was):
                 found.append(
-                    f"Overlap is poor: the {was:,.0f} rows of {label!r} count as {now:.1f}. The "
-                    f"columns that differed most are {some(apart, 3)}."
+                    f"Overlap is poor: the {was:,.0f} rows of {label!r} count as "
+                    f"{now:.1f}. The columns that differed most are {some(apart, 3)}."
                 )
         return found[:4]
 
     def _lines(self) -> list[str]:
         largest = (np.abs(values).max() for values in (self.smd_before, self.smd_after))
         lines = ["Largest {}: {:.3f} before, {:.3f} after".format(self.measure, *largest)]
-        if len(self.groups) > 1:
-            other = repr(self.groups[1]) if len(self.groups) == 2 else "the furthest group"
-            lines.append(f"Differences are {other} less {self.groups[0]!r}.")
+        if self.groups == ["target", "sample"]:
+            lines.append("Differences are the sample's mean minus the target's.")
+        elif len(self.groups) > 1:
+            reference = group_name(self.groups[0])
+            other = group_name(self.groups[1]) if len(self.groups) == 2 else "the furthest group"
+            lines.append(f"Differences are the mean of {other} minus that of {reference}.")
         return lines + self.problems
 
     def _tables(self) -> list[TextTable]:
@@ -163,5 +166,7 @@ class Balance(Displayed):
             smd = f"{self.smd_before[j]:+z.3f}", f"{self.smd_after[j]:+z.3f}"
             columns.append((self.names[j], *smd, first, second))
         groups = zip(self.groups[:_SHOWN], self.ess_before, self.ess_after, strict=False)
-        rows = [(str(label), f"{was:,.1f}", f"{now:,.1f}") for label, was, now in groups if was]
+        rows = [
+            (label_name(label), f"{was:,.1f}", f"{now:,.1f}") for label, was, now in groups if was
+        ]
         return [columns, [("Effective rows", "before", "after"), *rows]]

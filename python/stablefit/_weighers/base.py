@@ -118,7 +118,7 @@ class Weigher(TableEstimator, ABC):
         return self._fit(training_data(X, y, sample_weight))
 
     def weigh(self, X: TableLike, y: VectorLike = None) -> Array:
-        """Weights for new rows, from the function that gave ``weights_``, and never above those.
+        """Weights for new rows, by the same rule as ``weights_``, and capped at their largest.
 
         Their mean is near 1 if the new rows are like the training rows, and there were many of
         those for each pair of columns. A row gets a weight of 1 if it has a level that the fit did

@@ -122,7 +122,7 @@ def measure(
         )
     compared = Comparison(report, schema, weighed)
     if n_rows >= FEWEST_ROWS:
-        more_differences, more_failures = compared.alarms(thresholds)
+        more_differences, more_failures = compared.alarms(thresholds, missing)
         differences, failures = differences + more_differences, failures + more_failures
     new_report = _report_of_new_rows(report, compared)
     shifts = compared.before.means[compared.n_treatments :]

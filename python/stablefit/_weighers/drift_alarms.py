@@ -54,7 +54,7 @@ def missing_value_alarms(
 ) -> tuple[list[str], list[str]]:
     """The differences and the failures. `counts` has unknown levels among its missing values."""
     if counts.n_rows == 0:
-        return [], []
+        return [], ["There are no rows."]
     shares = np.r_[counts.by_column, counts.n_dropped] / counts.n_rows
     if (fitted := schema.missing_counts) is None:  # an older weigher, which may have had many
         usual, likely = np.full(len(shares), 0.5), np.full(len(shares), 0.5)
@@ -113,10 +113,10 @@ class Comparison:
             self.mean_weight, variance = weighed.reweighted.mean_and_variance(weighed.weights)
             self.ess = self.mean_weight**2 / ((self.mean_weight**2 + variance) or 1)
 
-    def alarms(self, thresholds: Thresholds) -> tuple[list[str], list[str]]:
+    def alarms(self, thresholds: Thresholds, missing: MissingCounts) -> tuple[list[str], list[str]]:
         """The differences and the failures."""
         failures = [
-            *self._collapsed_columns(thresholds.min_variance_ratio),
+            *self._collapsed_columns(thresholds.min_variance_ratio, missing),
             *self._correlation_left(thresholds),
             *self._missed_target(thresholds.max_imbalance),
             *self._fallen_ess(thresholds.min_ess_ratio),
@@ -153,7 +153,7 @@ class Comparison:
     def _by_ranks(self) -> str:
         return " (by ranks)" if self._reference.has_ranks else ""
 
-    def _collapsed_columns(self, min_ratio: float) -> list[str]:
+    def _collapsed_columns(self, min_ratio: float, missing: MissingCounts) -> list[str]:
         """A category is one column here, so that a level may be absent."""
         schema, reference, first = self._schema, self._reference, self.n_treatments
         names = [*self._report.names[:first], *schema.columns]
@@ -171,9 +171,15 @@ class Comparison:
         expected = np.zeros(len(names))  # rows with another value than the commonest
         np.maximum.at(expected, column_of, self._count * (1 - shares))
 
-        left = ratio(self._ranks_before.variances, reference.variances)
-        surprise = expected * (1 - left + rel_entr(left, 1))  # for a Poisson count of those rows
-        collapsed = (left < min_ratio) & (surprise > _least_surprise(len(names)))
+        def has_collapsed(variances: Array, expected: Array) -> Array:
+            left = ratio(variances, reference.variances)
+            surprise = expected * (1 - left + rel_entr(left, 1))  # for a Poisson count of rows
+            return (left < min_ratio) & (surprise > _least_surprise(len(names)))
+
+        collapsed = has_collapsed(self._ranks_before.variances, expected)
+        if (filled := np.pad(self._filled_shares(missing), (first, 0))).any():
+            present = self._variances_without(filled[column_of])
+            collapsed |= (filled > 0) & has_collapsed(present, expected * (1 - filled))
         still_varies = ratio(self.before.variances, self._report.deviations > 0) >= min_ratio
 
         found = []
@@ -188,6 +194,21 @@ class Comparison:
                 "beyond it."
             )
         return found
+
+    def _filled_shares(self, missing: MissingCounts) -> Array:
+        """For each numeric column, the least share of the kept rows that its mean was put in."""
+        is_numeric = np.array([category is None for category in self._schema.categories])
+        filled = (missing.by_column - missing.n_dropped).clip(0) * is_numeric
+        return filled / (missing.n_rows - missing.n_dropped) * self._reference.has_ranks
+
+    def _variances_without(self, filled: Array) -> Array:
+        """Of the ranks of the values that were present. Filled ones would hide a collapse."""
+        assert self._schema.means is not None
+        fill_values = np.pad(self._schema.means, (self.n_treatments, 0))
+        fill_ranks = Moments.of(Rows(fill_values[None]), self._reference.features).means
+        ranks, present = self._ranks_before, (1 - filled).clip(1e-9)
+        distances = ranks.means - fill_ranks
+        return ((ranks.variances + distances**2) / present - (distances / present) ** 2).clip(0)
 
     def _correlation_left(self, thresholds: Thresholds) -> list[str]:
         if not self._report._targeted.any() or not self._weighted.total:

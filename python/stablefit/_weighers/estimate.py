@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from stablefit._utils.display import Displayed, TextTable
+from stablefit._utils.display import Displayed, TextTable, group_name
 
 Interval = tuple[float, float]
 
@@ -69,12 +69,17 @@ class Estimate(Displayed):
         )
         rows = [
             (
-                "For each unit" if label is None else f"{label!r} less {self.reference!r}",
+                self._contrast(label),
                 *_cells(Figure(effects[label], errors[label], intervals[label])),
             )
             for label in effects
         ]
         return [[_header("effect", self.confidence), *rows]]
+
+    def _contrast(self, label: object) -> str:
+        if label is None:
+            return "For each unit"
+        return f"{group_name(label)} versus {group_name(self.reference)}"
 
     def _by_class(self, values: object) -> dict:
         return values if isinstance(values, dict) else {self.treated: values}

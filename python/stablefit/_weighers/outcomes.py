@@ -32,7 +32,7 @@ def check_outcomes(values: Array, has_weight: Array, names: Sequence[object] | N
         raise ValueError(
             f"{subject} contains NaN in row {row}, which has weight. Leave such rows out of the "
             f"fit, as {option('missing', 'drop')} does for files whose {option('outcome')} is "
-            "named."
+            "named. For a table in memory, drop them first, and fit again."
         )
     return values
 

@@ -12,6 +12,7 @@ from stablefit._data.features import AffineMap, FourierMap, RankMap
 from stablefit._data.schema import MAX_COLUMNS, Category, MissingCounts, Reading, Schema
 from stablefit._solvers.ratio import Encoder, RatioScore
 from stablefit._solvers.weight_function import QuadraticScore, WeightFunction
+from stablefit._utils import formats
 from stablefit._utils.types import Estimator
 from stablefit._utils.urls import open_binary, shown
 from stablefit._weighers import archive
@@ -74,7 +75,7 @@ def _class_named(name: str) -> type["Weigher"] | None:
 def save(
     path: archive.Path, name: str, options: dict[str, object], fitted: dict[str, object]
 ) -> None:
-    header = {"format": _FORMAT, "version": _VERSION, "class": name}
+    header = formats.header(_FORMAT, _VERSION) | {"class": name}
     archive.write(path, header, {"options": options, "fitted": fitted}, _RECORDS)
 
 
@@ -113,7 +114,7 @@ def load(path: archive.Path) -> Any:
             f"{label} holds a weigher of the class {header.get('class')!r}, which is unknown here. "
             "Import the module that defines it first. If there is none, the file is damaged."
         )
-    raise ValueError(f"{label} has format version {header['version']}; upgrade stablefit.")
+    raise formats.too_new(label, header)
 
 
 def _rebuild(kind: type["Weigher"], state: dict[str, dict[str, object]]) -> "Weigher":

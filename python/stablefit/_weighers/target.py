@@ -83,14 +83,16 @@ class TargetBalancer(MeanBalancer[MeanEstimate]):
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y
             As for `Decorrelator.fit`.
+        sample_weight : array of shape (n_rows,), optional
+            Design weights. The calibrated weights are then ``sample_weight * weights_``.
         target : table or mapping
             A table of any kind, with X's columns. Or a mapping from some columns' names or
             positions to a mean, or for a category to a mapping from levels to shares or counts.
             Beside counts, ``{"total": x}`` gives a column's total. A tuple of names, or "a*b", has
-            a mapping from joint cells. What the mapping does not name is left free, and no row is
-            dropped for a missing value there.
+            a mapping from joint cells. Columns that the mapping does not name are left free.
+            With ``missing="drop"``, a missing value in one of those drops no row.
         target_weight : array or str, optional
             The weights or counts of a target table's rows, or the name of their column.
 

@@ -26,6 +26,12 @@ def make_bundle_treatments(
     X : ndarray of shape (n_samples, 4)
     treatments : ndarray of shape (n_samples, 12)
     outcome : ndarray of shape (n_samples,)
+
+    Examples
+    --------
+    >>> X, treatments, outcome = sf.datasets.make_bundle_treatments(500, random_state=0)
+    >>> X.shape, treatments.shape, outcome.shape
+    ((500, 4), (500, 12), (500,))
     """
     check_number(n_samples, "n_samples", 1, integer=True)
     check_number(confounding, "confounding", 0)

@@ -111,6 +111,17 @@ def load_image_folder(
     -------
     ImageFolder
         A domain counts as a context. Images are sorted by path, and read when they are asked for.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from PIL import Image
+    >>> for name in ["cow/grass", "cow/beach", "camel/beach"]:
+    ...     Path("animals", name).mkdir(parents=True)
+    ...     Image.new("RGB", (8, 8)).save(f"animals/{name}/1.png")
+    >>> images = sf.datasets.load_image_folder("animals")
+    >>> images.labels, images.contexts, images[0][0].shape
+    (array([0, 1, 1]), array([0, 0, 1]), (3, 224, 224))
     """
     require("PIL", "images", "load_image_folder")
     check_choice(layout, "layout", ["nico", "pacs", "vlcs"])

@@ -33,6 +33,12 @@ def make_mixed_selection_bias(
     -------
     train, test : tuple of (X, y, environments)
         A row's environment is its r.
+
+    Examples
+    --------
+    >>> (X, y, rates), test = sf.datasets.make_mixed_selection_bias(n_test=100, random_state=0)
+    >>> np.unique(rates, return_counts=True)
+    (array([-1.1,  1.5]), array([ 100, 1900]))
     """
     check_number(n_samples, "n_samples", 20, integer=True)
     check_number(n_test, "n_test", 1, integer=True)
@@ -77,6 +83,12 @@ def make_anticausal(
     -------
     train, test : tuple of (X, y, environments)
         Environments are numbered from 1 to 10.
+
+    Examples
+    --------
+    >>> (X, y, environments), test = sf.datasets.make_anticausal(random_state=0)
+    >>> X.shape, np.bincount(environments)[1:]
+    ((1200, 10), array([1000,  100,  100]))
     """
     check_number(n_samples, "n_samples", 12, integer=True)
     check_number(n_causes, "n_causes", 3, integer=True)

@@ -24,8 +24,8 @@ def make_selection_bias(
     """One environment of the DWR simulation.
 
     The first half of the columns, S, cause the target: f = Sβ + S₁S₂S₃ and y = f + 0.3ε. The
-    others, V, do not. A row is kept with probability Π |r|^(−5 |f − sign(r) V_b|) over the last
-    ``max(1, n_features // 10)`` columns, which ties those to the target.
+    others, V, do not. A row is kept with probability ``Π |r|^(−5 |f − sign(r) V_b|)`` over the
+    last ``max(1, n_features // 10)`` columns, which ties those to the target.
 
     Parameters
     ----------
@@ -43,6 +43,12 @@ def make_selection_bias(
     -------
     X : ndarray of shape (n_samples, n_features)
     y : ndarray of shape (n_samples,)
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(r=-2, random_state=0)
+    >>> print(np.corrcoef(X[:, -1], y)[0, 1].round(1))  # the last column is no cause
+    -0.8
     """
     return select_rows(n_samples, n_features, r, structure, _COEF, random_state)
 
@@ -98,6 +104,12 @@ def make_selection_bias_environments(
     X, y : ndarray
     environments : ndarray
         Each row's r.
+
+    Examples
+    --------
+    >>> X, y, rates = sf.datasets.make_selection_bias_environments(100, rates=[-2, 2])
+    >>> X.shape, np.unique(rates)
+    ((200, 10), array([-2.,  2.]))
     """
     if np.ndim(rates) != 1 or len(rates) == 0:
         raise ValueError(f"rates must be a sequence of one or more numbers; got {rates!r}.")

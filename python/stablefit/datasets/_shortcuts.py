@@ -29,6 +29,12 @@ def make_context_digits(
     -------
     images : ndarray of shape (n, 3, 8, 8), float32, roughly within ±0.5
     labels, contexts : ndarray of shape (n,), from 0 to 9
+
+    Examples
+    --------
+    >>> images, labels, contexts = sf.datasets.make_context_digits(bias=0.9, random_state=0)
+    >>> print(images.shape, np.mean(labels == contexts).round(1))
+    (1078, 3, 8, 8) 0.9
     """
     check_choice(subset, "subset", ["train", "test"])
     check_number(bias, "bias", 0, 1)
@@ -68,6 +74,12 @@ def make_nonlinear_shortcut(
     -------
     X : ndarray of shape (n_samples, 8)
     y : ndarray of shape (n_samples,), 0 or 1
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_nonlinear_shortcut(random_state=0)
+    >>> np.corrcoef(X[:, 5], [X[:, 0], np.cos(2 * X[:, 0])])[0, 1:].round(1) + 0
+    array([0. , 0.8])
     """
     check_number(n_samples, "n_samples", 1, integer=True)
     check_number(bias, "bias", 0, 1)

@@ -28,6 +28,15 @@ def split_proportional(
     Within a class, that context has exactly `ratio` times as many training rows as each other one,
     and `test_ratio` times as many test rows. `test_size` of each context is set aside first. Each
     side is as large as its ratio allows, and the remaining rows go unused.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_proportional(labels, contexts, random_state=0)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([14, 14, 14, 70])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([30, 30, 30, 30])
     """
     rng = np.random.default_rng(random_state)
     train, test = [], []
@@ -50,6 +59,15 @@ def split_compositional(
     """NICO's compositional bias: each class trains on `n_contexts` of its contexts.
 
     They are drawn at random. The test rows are `test_size` of every context.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_compositional(labels, contexts, random_state=0)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([70, 70, 70,  0])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([30, 30, 30, 30])
     """
     check_number(n_contexts, "n_contexts", 1, integer=True)
     rng = np.random.default_rng(random_state)
@@ -75,6 +93,15 @@ def split_combined(
 
     They are drawn at random. The dominant one has exactly `ratio` times as many rows as each
     other. The test has equally many rows from each context that the class did not train on.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_combined(labels, contexts, random_state=0)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([ 20, 100,  20,   0])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([  0,   0,   0, 100])
     """
     check_number(n_contexts, "n_contexts", 1, integer=True)
     rng = np.random.default_rng(random_state)
@@ -105,6 +132,15 @@ def split_adversarial(
 
     In training it appears only outside the class `positive`, and in the test only inside it. Other
     contexts give `test_size` of their rows to the test. Either option may be a list.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_adversarial(labels, contexts, positive=0, context=3)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([70, 70, 70,  0])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([ 30,  30,  30, 100])
     """
     classes = _cells_by_class(labels, contexts, np.random.default_rng(random_state))
     positives, switching = _several(positive), _several(context)
@@ -143,6 +179,15 @@ def split_unbalanced(
 
     In every class the source `dominant`, drawn at random by default, has exactly `ratio` times as
     many training rows as each other source: 5:1:1 on four domains.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_unbalanced(labels, contexts, target=3, dominant=0)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([100,  20,  20,   0])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([  0,   0,   0, 100])
     """
     rng = np.random.default_rng(random_state)
     domains = label_codes(contexts, "contexts")[0].tolist()
@@ -168,6 +213,15 @@ def split_flexible(
     """StableNet's flexible split: as `split_unbalanced`, but drawn for each class separately.
 
     Each class has its own target and dominant source.
+
+    Examples
+    --------
+    >>> labels, contexts = np.divmod(np.arange(800) % 8, 4)  # 2 classes in 4 contexts
+    >>> train, test = sf.datasets.split_flexible(labels, contexts, random_state=0)
+    >>> np.bincount(contexts[train][labels[train] == 0], minlength=4)
+    array([ 20,   0, 100,  20])
+    >>> np.bincount(contexts[test][labels[test] == 0], minlength=4)
+    array([  0, 100,   0,   0])
     """
     rng = np.random.default_rng(random_state)
     train, test = [], []

@@ -20,6 +20,13 @@ def contexts(fitted: ContextOffsets | ContextClassifier | ContextReport) -> Figu
     ----------
     fitted : a fitted `ContextOffsets` or `ContextClassifier`, or its report
         The 40 largest contexts are shown, and the nine largest classes have colours of their own.
+
+    Examples
+    --------
+    >>> style, y = [[0.0]] * 8 + [[1.0]] * 8, ["cow"] * 7 + ["camel"] * 9
+    >>> figure = sf.plot.contexts(sf.ContextOffsets().fit(style, y))
+    >>> [text.get_text() for text in figure.legends[0].texts]
+    ['camel', 'cow']
     """
     report = fitted.report() if isinstance(fitted, ContextOffsets | ContextClassifier) else fitted
     if not isinstance(report, ContextReport):

@@ -25,6 +25,13 @@ def diagnosis(result: object, *, count: int = 20) -> Figure:
     result : the result of `stablefit.diagnose`, or a fitted `StableRegressor` or `StableClassifier`
     count : int, default=20
         The most columns to show: the marked ones, and then the strongest.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> figure = sf.plot.diagnosis(sf.diagnose(X, y))
+    >>> [text.get_text() for text in figure.legends[0].texts]
+    ['unstable', 'kept']
     """
     check_number(count, "count", 1, integer=True)
     found = result.diagnosis_ if isinstance(result, _Diagnosed) else result
@@ -44,6 +51,9 @@ def diagnosis(result: object, *, count: int = 20) -> Figure:
         axes.plot(*np.transpose(dots), "o", color=AFTER, markersize=4, label="in one environment")
     axes.axvline(0, color="black", linewidth=0.6)
     axes.set_yticks(range(len(shown)), [label(name) for name, _ in shown])
+    for text, (key, _) in zip(axes.get_yticklabels(), shown, strict=True):
+        if key in groups:  # its bar may be too short to see
+            text.set(color=_COLOURS[groups[key]], weight="bold")
     axes.invert_yaxis()
     axes.set(xlabel="effect, in standard deviations of the target")
     figure.legend(loc="outside upper right", ncols=4, frameon=False)

@@ -21,6 +21,13 @@ def environment_errors(errors: Mapping[str, EnvironmentErrors]) -> Figure:
     ----------
     errors : mapping
         From a model's name to its result from `metrics.environment_errors`.
+
+    Examples
+    --------
+    >>> errors = sf.metrics.environment_errors([1.0, 2.0], [2.0, 5.0], ["north", "south"])
+    >>> figure = sf.plot.environment_errors({"my model": errors})
+    >>> figure.axes[0].lines[0].get_ydata()
+    array([1., 3.])
     """
     results = list(errors.values()) if isinstance(errors, Mapping) else []
     if not results or not all(isinstance(result, EnvironmentErrors) for result in results):
@@ -51,6 +58,13 @@ def coefficient_path(path: ESSPath, *, output: int = 0) -> Figure:
     path : the result of `stablefit.ess_path`
     output : int, default=0
         Which row of ``coef_``, for a classifier with several.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> figure = sf.plot.coefficient_path(sf.ess_path(sf.DWRRegressor(), X, y))
+    >>> figure.axes[0].get_xlabel()
+    'floor on the effective sample size'
     """
     if not (isinstance(path, ESSPath) and hasattr(path, "coef")):
         raise ValueError("path must be the result of ess_path for a linear model.")

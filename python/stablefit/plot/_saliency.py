@@ -37,6 +37,13 @@ def saliency_maps(images: ArrayLike, maps: Mapping[str, ArrayLike]) -> Figure:
     Returns
     -------
     matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> images = np.random.default_rng(0).random((4, 3, 8, 8))
+    >>> figure = sf.plot.saliency_maps(images, {"my model": images.max(axis=1)})
+    >>> len(figure.axes)  # a row of images, and a row of maps
+    8
     """
     pictures = _values(images, "images")
     if (

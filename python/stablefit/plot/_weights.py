@@ -14,6 +14,7 @@ from stablefit._weighers.report import Report
 from stablefit.plot._style import AFTER, BEFORE, label, panel
 
 _MOST_NAMES = 40
+_PALE = 0.3  # an opacity
 
 
 @runtime_checkable
@@ -34,11 +35,18 @@ class _HasESS(Protocol):
 def correlations(weigher: object) -> Figure:
     """The correlation matrix before and after weighting, side by side.
 
-    Pairs that the weigher was not asked to decorrelate are grey.
+    Pairs that the weigher was not asked to decorrelate are pale, unless there are no others.
 
     Parameters
     ----------
     weigher : fitted weigher or reweighted model, its report, or the result of its ``drift``
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> figure = sf.plot.correlations(sf.Decorrelator().fit(X))
+    >>> [panel.get_title() for panel in figure.axes[:2]]
+    ['Before', 'After']
     """
     report = _report(weigher)
     count = len(report.names)
@@ -47,15 +55,17 @@ def correlations(weigher: object) -> Figure:
         1, 2, figsize=(2 * side, side), sharey=True, layout="constrained"
     )
     matrices = {"Before": report.correlation_before, "After": report.correlation_after}
+    opacity = np.where(report._targeted, 1, _PALE) if report._targeted.any() else 1.0
     for heat, (title, matrix) in zip(axes, matrices.items(), strict=True):
         image = heat.imshow(
-            np.ma.array(matrix, mask=~report._targeted),
+            np.ma.array(matrix, mask=np.eye(count, dtype=bool)),
+            alpha=opacity,
             cmap="RdBu_r",
             vmin=-1,
             vmax=1,
             aspect="auto",
         )
-        heat.set(title=title, facecolor="#dddddd")
+        heat.set_title(title)
         if count <= _MOST_NAMES:
             names = [label(name) for name in report.names]
             heat.set_xticks(range(count), names, rotation=90, fontsize=8)
@@ -74,6 +84,13 @@ def love(weigher: object, *, count: int = 20) -> Figure:
     weigher : fitted weigher or reweighted model, its report, or the result of its ``drift``
     count : int, default=20
         How many pairs to show. Those with the largest correlation, before or after, come first.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(random_state=0)
+    >>> figure = sf.plot.love(sf.Decorrelator().fit(X), count=3)
+    >>> len(figure.axes[0].get_yticklabels())
+    3
     """
     check_number(count, "count", 1, 500, integer=True)
     report = _report(weigher)
@@ -98,6 +115,8 @@ def love(weigher: object, *, count: int = 20) -> Figure:
         names, measure = [f"{label(a)} ~ {label(b)}" for a, b in pairs], "correlation"
     axes.set_yticks(rows, names, fontsize=9)
     axes.set(xlabel=f"absolute {measure}", xlim=(0, None), ylim=(max(len(shown), 1) - 0.5, -0.5))
+    if len(shown) == 0:
+        axes.set_title("There was no pair of columns to decorrelate", loc="left")
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
 
@@ -108,6 +127,12 @@ def weights(weigher: object) -> Figure:
     Parameters
     ----------
     weigher : fitted weigher or reweighted model, the result of its ``drift``, or weights
+
+    Examples
+    --------
+    >>> figure = sf.plot.weights(np.array([0.5, 0.5, 1.5, 1.5]))
+    >>> figure.axes[0].get_title("left")
+    'Effective sample size 80.0%'
     """
     model = weigher.weights if isinstance(weigher, Drift) else last_step(weigher)
     given = model.weights_ if isinstance(model, _HasWeights) else model

@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import pad
 
+from stablefit._utils.messages import counted
 from stablefit.torch._ranks import Sync, check_sync, synced
 
 _DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -63,7 +64,9 @@ def _layout(tensor: Tensor | None) -> list[int]:
 
 def _describe(layout: list[int]) -> str:
     _, columns, axes, dtype = layout
-    return "None" if axes < 0 else f"{axes} axes and {columns} column(s) of {_DTYPES[dtype]}"
+    return (
+        "None" if axes < 0 else f"{axes} axes and {counted(columns, 'column')} of {_DTYPES[dtype]}"
+    )
 
 
 def _gather(tensor: Tensor, group: "dist.ProcessGroup | None") -> list[Tensor]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stablefit._utils import urls
+from stablefit._utils import formats, urls
 from stablefit._utils.atomic import atomic_write
 from stablefit.torch._settings import Settings, difference, without_numpy
 
@@ -41,7 +41,7 @@ class WeightingState(TypedDict):
 
 
 class Checkpoint(RunState, ScheduleState, WeightingState):
-    """The file holds these keys, and `format` and `version`."""
+    """The file holds these keys, after those of `formats.header`."""
 
     settings: Settings
 
@@ -60,7 +60,7 @@ _NUMPY_GLOBALS += [type(np.dtype(code)) for code in np.typecodes["AllInteger"] +
 
 def save(path: str, checkpoint: Checkpoint) -> None:
     with atomic_write(path) as file:
-        torch.save({"format": _FORMAT, "version": _VERSION, **without_numpy(checkpoint)}, file)
+        torch.save({**formats.header(_FORMAT, _VERSION), **without_numpy(checkpoint)}, file)
 
 
 def starting_point(
@@ -116,7 +116,7 @@ def _load(location: str, path: str) -> tuple[Checkpoint, int]:
     if not is_checkpoint:
         raise ValueError(f"{path} is not a checkpoint of StableNetTrainer.")
     if content["version"] > _VERSION:
-        raise ValueError(f"{path} has format version {content['version']}; upgrade stablefit.")
+        raise formats.too_new(path, content)
     for key, default in _DEFAULTS_FOR_VERSION_1.items():
         content.setdefault(key, default)
     return content, content["version"]

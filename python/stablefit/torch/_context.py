@@ -35,6 +35,13 @@ def style_statistics(backbone: nn.Module, inputs: object, *, layers: Layers = No
     ----------
     Huang and Belongie. Arbitrary Style Transfer in Real-time with Adaptive Instance Normalization.
     ICCV, 2017.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> cnn = nn.Sequential(nn.Conv2d(3, 8, 3, stride=2), nn.ReLU(), nn.Conv2d(8, 16, 3, stride=2))
+    >>> sf.torch.style_statistics(cnn, torch.rand(5, 3, 32, 32)).shape
+    torch.Size([5, 16])
     """
     with evaluating(backbone), torch.no_grad(), capturing_maps(backbone, inputs, layers) as maps:
         backbone(inputs)

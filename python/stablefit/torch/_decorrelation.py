@@ -112,6 +112,12 @@ def rff_loss(
     Returns
     -------
     Tensor of shape ()
+
+    Examples
+    --------
+    >>> x = torch.tensor([[0.0, 0.0], [torch.pi, torch.pi]])
+    >>> sf.torch.rff_loss(x, None, torch.ones(2, 1), torch.zeros(2, 1))
+    tensor(8.0000)
     """
     check_tensors({"x": x, "frequencies": frequencies, "phases": phases}, w=w)
     check_matrix(x, "x")

@@ -61,6 +61,13 @@ class DGBR(ClassifierMixin, TableEstimator):
     References
     ----------
     Kuang, Cui, Athey and others. Stable Prediction across Unknown Environments. KDD, 2018.
+
+    Examples
+    --------
+    >>> X, y = sf.datasets.make_selection_bias(300, random_state=0)
+    >>> model = sf.torch.DGBR(max_iter=50).fit(X, y > 0)
+    >>> model.score(X, y > 0) > 0.8
+    True
     """
 
     weights_: Array

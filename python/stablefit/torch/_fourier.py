@@ -35,6 +35,11 @@ def rff(x: Tensor, frequencies: Tensor, phases: Tensor) -> Tensor:
     Tensor of shape (n, p * k)
         Column ``j * k + m`` is √2 cos(ω[j, m] x[:, j] + φ[j, m]). Float64 if `x` is, and otherwise
         float32, under autocast too.
+
+    Examples
+    --------
+    >>> sf.torch.rff(torch.zeros(1, 2), torch.ones(2, 2), torch.zeros(2, 2))
+    tensor([[1.4142, 1.4142, 1.4142, 1.4142]])
     """
     arguments = _prepare(x, frequencies, phases, projection=False)
     return (fourier if needs_plain_ops(*arguments) else _rff)(*arguments)

@@ -24,6 +24,13 @@ def saliency(model: nn.Module, inputs: Tensor, *, target: int | Tensor | None = 
     Tensor
         For images, (batch, height, width): the largest value over the channels. Otherwise, the
         shape of `inputs`.
+
+    Examples
+    --------
+    >>> model = torch.nn.Linear(3, 1, bias=False)
+    >>> model.weight.data = torch.tensor([[2.0, -1.0, 0.0]])
+    >>> sf.torch.saliency(model, torch.ones(1, 3))
+    tensor([[2., 1., 0.]])
     """
     check_tensor(inputs, "inputs")
     if not inputs.is_floating_point() or not inputs.isfinite().all():

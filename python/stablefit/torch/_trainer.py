@@ -115,6 +115,17 @@ class StableNetTrainer:
     ----------
     Zhang, Cui, Xu, Zhou, He and Shen. Deep Stable Learning for Out-Of-Distribution Generalization.
     CVPR, 2021.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> from torch.utils.data import TensorDataset
+    >>> _ = torch.manual_seed(0)
+    >>> x = torch.randn(256, 4)
+    >>> data = TensorDataset(x, (x[:, 0] > 0).long())
+    >>> trainer = sf.torch.StableNetTrainer(nn.Linear(4, 8), nn.Linear(8, 2), epochs=10, lr=0.05)
+    >>> trainer.fit(data).evaluate(data).pooled < 0.1  # the error rate
+    True
     """
 
     def __init__(

@@ -129,6 +129,15 @@ class StableNetWeigher(nn.Module):
     ----------
     Zhang, Cui, Xu, Zhou, He and Shen. Deep Stable Learning for Out-Of-Distribution Generalization.
     CVPR, 2021.
+
+    Examples
+    --------
+    >>> weigher = sf.torch.StableNetWeigher(16, random_state=0)
+    >>> weights = weigher(torch.randn(128, 16))
+    >>> weights.shape, round(weights.mean().item(), 3)
+    (torch.Size([128]), 1.0)
+    >>> weigher.dependence_ < weigher.dependence_before_
+    True
     """
 
     memory_features: Tensor

@@ -207,7 +207,7 @@ def printed(roles, n_zero=0):
 )
 def test_the_printed_summary(n_zero, note):
     assert printed({"a": "number", "b": "left out: empty"}, n_zero).splitlines() == [
-        "Read 1,200 file(s): Parquet",
+        "Read 1,200 files: Parquet",
         f"Wrote 3,000 rows to o.csv{note}",
         "",
         "Column  used as",

@@ -80,8 +80,8 @@ def test_skipped_lines_are_counted_once_by_where_they_were(opened, any_batches):
     fragment = opened("Title\n\na,b,c\nkg,m,\n" + inside + "3,4,y\n" * 9 + notes)
     assert rows_of(fragment) == rows_of(fragment) == ["1,2,x"] + ["3,4,y"] * 9
     assert fragment.description == (
-        "text (utf-8, commas, a header, 2 line(s) above it skipped, 1 line(s) under it skipped, "
-        "3 line(s) among the rows skipped, 4 line(s) at the end skipped)"
+        "text (utf-8, commas, a header, 2 lines above it skipped, 1 line under it skipped, "
+        "3 lines among the rows skipped, 4 lines at the end skipped)"
     )
 
 

@@ -76,7 +76,7 @@ def test_each_column_shows_its_furthest_group():
 def test_the_whole_summary():
     assert lines() == [
         "Largest standardised difference: 0.900 before, 0.050 after",
-        *("Differences are 'yes' less 'no'.", ""),
+        *("Differences are the mean of group 'yes' minus that of group 'no'.", ""),
         "Balance SMD before after variance ratio before after",
         *("a +0.200 +0.010 2.00 1.50", "b -0.900 -0.020 - -"),
         *("c +0.500 +0.000 1.00 1.00", "d +0.300 +0.050 1.00 1.00", ""),
@@ -96,7 +96,7 @@ def test_a_continuous_treatment_has_correlations_and_no_reference():
 def test_groups_without_rows_are_not_listed():
     sizes = np.array([0.0, 50, 60])
     shown = lines(groups=list("uvw"), ess_before=sizes, ess_after=sizes)
-    assert shown[1] == "Differences are the furthest group less 'u'."
+    assert shown[1] == "Differences are the mean of the furthest group minus that of group 'u'."
     assert shown[-3:] == ["Effective rows before after", "v 50.0 50.0", "w 60.0 60.0"]
 
 

@@ -92,7 +92,7 @@ def missing_alarms(n_rows, n_missing, n_dropped=0, fitted=(1000, 0, [100])):
 @pytest.mark.parametrize(
     ("n_rows", "n_missing", "verdict"),
     [(10_000, 1490, None), (10_000, 1510, 0), (10_000, 3490, 0), (10_000, 3510, 1),
-     (10_000, 0, None), (10, 5, None), (10, 6, 1), (0, 0, None)],
+     (10_000, 0, None), (10, 5, None), (10, 6, 1)],
 )  # fmt: skip
 def test_a_rise_in_missing_values_is_a_difference_and_then_a_failure(n_rows, n_missing, verdict):
     expected = [], []
@@ -102,6 +102,10 @@ def test_a_rise_in_missing_values_is_a_difference_and_then_a_failure(n_rows, n_m
             f"{n_missing / n_rows:.0%}, against 10% in the fitted rows."
         )
     assert missing_alarms(n_rows, n_missing) == expected
+
+
+def test_no_rows_at_all_is_a_failure():
+    assert missing_alarms(0, 0) == ([], ["There are no rows."])
 
 
 def test_dropped_rows_are_judged_against_those_that_the_fit_dropped():

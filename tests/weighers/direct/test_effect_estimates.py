@@ -39,7 +39,11 @@ def test_an_estimate_prints_as_a_table():
     estimate = Estimate.of([Figure(10.0, 2.0, (6.080072, 13.919928))], ["no", "yes"], 0.95, "att")
     assert lines(estimate) == [
         "Average effect on the treated. It is causal only if the covariates hold every confounder.",
-        *("", "effect standard error 95% interval", "'yes' less 'no' 10 2 6.0801 to 13.92"),
+        *(
+            "",
+            "effect standard error 95% interval",
+            "group 'yes' versus group 'no' 10 2 6.0801 to 13.92",
+        ),
     ]
     slope = Estimate.of([Figure(1234.5, 0.0, (1234.5, 1234.5))], [None, None], 0.9, "ate")
     assert lines(slope)[-1] == "For each unit 1,234.5 0 1,234.5 to 1,234.5"
@@ -51,8 +55,8 @@ def test_each_further_class_has_an_interval():
     assert (estimate.treated, estimate.std_error) == (["b", "c"], {"b": 2, "c": 3})
     assert lines(estimate)[2:] == [
         "effect standard error 90% interval",
-        "'b' less 'a' 10 2 6.7103 to 13.29",
-        "'c' less 'a' -5 3 -9.9346 to -0.065439",
+        "group 'b' versus group 'a' 10 2 6.7103 to 13.29",
+        "group 'c' versus group 'a' -5 3 -9.9346 to -0.065439",
     ]
 
 

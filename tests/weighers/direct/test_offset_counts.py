@@ -17,7 +17,6 @@ STYLE, Y = np.c_[[0.0, 0, 0, 5, 5], np.ones(5)], [0, 0, 1, 1, 1]
         ({}, None, [3 / 2, 1 / 3]),
         ({"smoothing": 0.5}, None, [2.5 / 1.5, 0.5 / 2.5]),
         ({"n_clusters": 1}, None, [3 / 4, 3 / 4]),
-        ({"n_clusters": [1, 2]}, None, np.sqrt([3 / 4 * 3 / 2, 3 / 4 * 1 / 3])),
         ({}, [20, 0, 5, 5, 10], [3 / 1.5, 1 / 2.5]),  # the four with weight are scaled to mean 1
     ],
 )
@@ -53,3 +52,10 @@ def test_fractions_are_not_classes():
 def test_no_number_of_clusters_is_refused():
     with pytest.raises(ValueError, match=r"n_clusters must be an integer of at least 1; got \[\]"):
         sf.ContextOffsets(n_clusters=[]).fit(STYLE, Y)
+
+
+def test_with_a_clear_shortcut_the_clusterings_log_odds_are_averaged():
+    style, y = np.repeat([0.0, 1.0], 100)[:, None], np.repeat([0, 1, 0, 1], [95, 5, 9, 91])
+    offsets = sf.ContextOffsets(n_clusters=[1, 2]).fit(style, y).offsets_
+    odds = np.sqrt(105 / 97 * np.array([96 / 6, 10 / 92]))
+    assert_allclose(np.exp(offsets[:, 0] - offsets[:, 1]), np.repeat(odds, 100))

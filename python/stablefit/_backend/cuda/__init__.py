@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from stablefit._utils.extras import require
+from stablefit._utils.messages import counted
 
 if TYPE_CHECKING:
     import torch
@@ -47,5 +48,7 @@ def resolve(device: object) -> "torch.device | None":
     count = torch.cuda.device_count()
     if int(index or 0) >= count:
         build = "" if torch.version.cuda else ", and was built without CUDA"
-        raise ValueError(f"device={name!r} is not available: PyTorch sees {count} GPU(s){build}.")
+        raise ValueError(
+            f"device={name!r} is not available: PyTorch sees {counted(count, 'GPU')}{build}."
+        )
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())

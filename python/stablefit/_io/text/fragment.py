@@ -24,7 +24,7 @@ from stablefit._io.text import non_data
 from stablefit._io.text.dialect import sniff
 from stablefit._io.text.split import NAMES, RULE
 from stablefit._utils.extras import require
-from stablefit._utils.messages import either, option, warn
+from stablefit._utils.messages import counted, either, option, warn
 from stablefit._utils.types import Arrow
 from stablefit._utils.warning_classes import InputWarning
 
@@ -32,7 +32,7 @@ _HEAD_BYTES = 1 << 21
 _BLOCK_BYTES = 1 << 22
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"),
-    *("utf-32-be", "cp1252"),
+    *("utf-32-be", "cp1252", "ascii"),
 ]
 _MOST_FOOTER_LINES = 30
 
@@ -82,7 +82,9 @@ class TextFragment(Fragment):
             "among the rows": self._n_inside,
             "at the end": self.n_footer_lines,
         }
-        notes += [f"{count} line(s) {where} skipped" for where, count in skipped.items() if count]
+        notes += [
+            f"{counted(count, 'line')} {where} skipped" for where, count in skipped.items() if count
+        ]
         return f"text ({', '.join(notes)})"
 
     def batches(self, columns: list[str]) -> Iterator[Arrow]:
@@ -100,7 +102,7 @@ class TextFragment(Fragment):
         found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
         if legacy and not (found["encoding"] or "").lower().startswith("utf"):
             return legacy
-        encoding = found["encoding"] or "utf-8"
+        encoding = (found["encoding"] or "ascii").replace("ascii", "utf-8")
         word = re.search(r"\w{0,20}[^\0-\x7f]+\w{0,20}", sample.decode(encoding, "replace"))
         if word and not encoding.lower().startswith("utf"):
             warn(

@@ -11,7 +11,7 @@ from stablefit._data.disk import row_blocks
 from stablefit._io.fragments import Fragment
 from stablefit._io.text.split import RULE, Row
 from stablefit._io.text.values import is_number, is_word
-from stablefit._utils.messages import option, warn
+from stablefit._utils.messages import counted, option, warn
 from stablefit._utils.types import Array, Arrow
 from stablefit._utils.warning_classes import InputWarning
 
@@ -54,7 +54,7 @@ def warn_of_header_rows(rows: list[Row], n_skipped: int, numeric: list[int], pat
         count += 1
     if count:
         warn(
-            f"{path}: {count} row(s) from line {rows[0].start + 1}, which starts "
+            f"{path}: {counted(count, 'row')} from line {rows[0].start + 1}, which starts "
             f"{[cell[:30] for cell in rows[0].cells[:3]]}, are read as data, but are unlike the "
             f"rows below. If they belong to the header, set {option('header_rows')} to "
             f"{1 + n_skipped + count}. If they are data, set it to {1 + n_skipped}.",

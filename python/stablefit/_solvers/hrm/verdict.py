@@ -2,7 +2,7 @@
 
 The gates also propose columns for reasons other than heterogeneity, such as outliers or a nonlinear
 truth. So dropping a set must remove most of the instability, and the more that costs, the stronger
-the evidence must be. docs/hrm.md gives these checks as a table.
+the evidence must be. docs/background/hrm.md lists these checks.
 """
 
 import math
