@@ -96,7 +96,7 @@ def leaks(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")
+    parser.add_argument("--data", type=Path, help="see docs/results/tables.md")
     parser.add_argument("--only", choices=["false-alarms", "leaks"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", sf.exceptions.StablefitWarning)

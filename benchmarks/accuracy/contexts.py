@@ -3,7 +3,7 @@
     pip install ".[torch,images]" transformers
     python benchmarks/accuracy/contexts.py FOLDER --cache cache
 
-FOLDER holds PACS, UTKFace and sorted_data_acl, which docs/contexts.md describes.
+FOLDER holds PACS, UTKFace and sorted_data_acl, which docs/results/contexts.md describes.
 """
 
 import argparse

@@ -132,7 +132,7 @@ def measure(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="see docs/accuracy.md")
+    parser.add_argument("--data", type=Path, required=True, help="see docs/results/tables.md")
     folder = parser.parse_args().data
     for name, table in measure(folder).items():
         print(f"\nThe worst error for each sensor, from {name}:")

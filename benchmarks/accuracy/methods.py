@@ -140,7 +140,7 @@ def bundles(folder):
 if __name__ == "__main__":
     tables = {f.__name__: f for f in (regression, classification, selection, bundles)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")
+    parser.add_argument("--data", type=Path, help="see docs/results/tables.md")
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     options = parser.parse_args()
     for name in options.only:

@@ -190,7 +190,7 @@ if __name__ == "__main__":
         **{function.__name__: function for function in (planted, strength, matched)},
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder that docs/accuracy.md describes")
+    parser.add_argument("--data", type=Path, help="see docs/results/tables.md")
     parser.add_argument("--only", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--tasks", nargs="+", choices=real_tables.TASKS, metavar="TASK")
     parser.add_argument("--plot", type=Path)
