@@ -223,12 +223,20 @@ def test_an_array_must_have_the_training_width(width):
     )
 
 
-def test_a_frame_is_put_in_training_order_if_it_has_the_names():
-    model, _ = fitted(FRAME)
-    assert in_training_order(model, FRAME.assign(z=1)[["z", "a", "g"]]).equals(FRAME)
+@pytest.mark.parametrize("with_schema", [True, False])
+def test_a_frame_is_put_in_training_order_if_it_has_the_names(with_schema):
+    model, schema = fitted(FRAME)
+    schema = schema if with_schema else None
+    assert in_training_order(model, FRAME.assign(z=1)[["z", "a", "g"]], schema).equals(FRAME)
     for X in np.eye(2), pd.DataFrame({"p": [1], "q": [2]}):
-        assert in_training_order(model, X) is X
-    assert in_training_order(Model(), FRAME) is FRAME
+        assert in_training_order(model, X, schema) is X
+    assert in_training_order(Model(), FRAME, None) is FRAME
+
+
+def test_names_that_are_not_text_are_put_in_training_order_too():
+    frame = pd.DataFrame({2021: [1.0, 2.0], 2020: [3.0, 5.0]})
+    model, schema = fitted(frame)
+    assert in_training_order(model, frame[[2020, 2021]], schema).equals(frame)
 
 
 def test_rows_to_predict_for_are_filled_and_never_dropped():
