@@ -37,6 +37,7 @@ _CLEARED_BY = {
     "evidence": _NO_SIGN,
     "strength": "its link is strong throughout",
     "weak share": "its link is weak in most rows already",
+    "joint tie": "tied to the other columns",
     "intercepts": "uneven, but only by skew",
     "curve": "uneven, but only by a curve",
     "skew": "uneven, but only by skew",

@@ -321,8 +321,9 @@ class Weigher(TableEstimator, ABC):
         table = new_rows(self, schema, X, self._y_role, y, sample_weight, self._y_is_text)
         if self._overfitted:
             warn(
-                "The weigher had fewer than two rows for each pair of features, so its weights "
-                "carry over poorly to new rows. Fit a weigher on those rows instead.",
+                "The weigher had fewer than two rows for each mean or correlation that it "
+                "controls, so its weights carry over poorly to new rows. Fit a weigher on those "
+                "rows instead.",
                 OverfitWarning,
             )
         return replace(table, rows=self._in_usable_form(table.rows))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from stablefit._solvers.evidence import limits, mixture
-from stablefit._solvers.evidence.link import Link, absent, correlation_test
+from stablefit._solvers.evidence.link import Link, absent, correlation_test, one_way_test
 from stablefit._solvers.evidence.standardised import StandardisedRows
 from stablefit._solvers.evidence.table import Check, Evidence, above, at_most, critical_chi_square
 from stablefit._solvers.linear import cost_of_dropping
@@ -55,13 +55,9 @@ class _EffectTest:
     def link(self) -> Link:
         return Link(self._view)
 
-    def _with_copies(self) -> Array:
+    def _with_copies(self, covariances: Array) -> Array:
         """Flags for the column, and for any other that has nearly the same noise."""
-        data = self._data
-        maps = data.given_targets[:, data.first :]
-        products = data.moments @ maps
-        variances = (maps * products).sum(axis=0)
-        covariances = maps[:, self._column] @ products
+        variances = np.diag(self._data.noise_covariance)
         flags = covariances**2 > limits.COPY * variances * variances[self._column] + 1e-20
         flags[self._column] = True
         return flags
@@ -72,15 +68,17 @@ class _EffectTest:
         yield above("correlation", data.count * slope**2, critical_chi_square(data.n_targets))
 
         # Given the target, a pure effect of it is independent of the other columns.
-        copies = self._with_copies()
+        covariances = data.noise_covariance[self._column]
+        copies = self._with_copies(covariances)
         others = data.first + np.flatnonzero(~copies)
         residuals = view.table[:, 1] - slope * view.table[:, 0]
-        yield absent("tie", correlation_test(data, residuals, others), data)
+        yield absent("tie", one_way_test(data, residuals, others, covariances[~copies]), data)
 
         link = self.link
         yield above("evidence", link.evidence, limits.LEAST_EVIDENCE)
         yield at_most("strength", link.strength, limits.MOST_STRENGTH)
         yield at_most("weak share", link.weak_share, 1 / 2)
+        yield absent("joint tie", correlation_test(data, residuals, others), data)
         yield from link.shape_checks()
         yield link.tie_check(others)
         yield prediction_check(data, others.tolist())

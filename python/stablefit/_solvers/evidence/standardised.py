@@ -63,6 +63,12 @@ class StandardisedRows:
         return residual_maps(self.moments, self.first)
 
     @cached_property
+    def noise_covariance(self) -> Array:
+        """The covariance of the columns, given the targets."""
+        maps = self.given_targets[:, self.first :]
+        return maps.T @ self.moments @ maps
+
+    @cached_property
     def weights(self) -> Array:
         weights = self.rows.sample_weight
         return np.ones(len(self.rows.X)) if weights is None else weights
