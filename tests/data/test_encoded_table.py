@@ -239,6 +239,10 @@ def test_names_that_are_not_text_are_put_in_training_order_too():
     assert in_training_order(model, frame[[2020, 2021]], schema).equals(frame)
 
 
+def test_a_fit_that_refuses_missing_values_learns_no_means_to_fill_them():
+    assert fitted(FRAME, "error")[1].means is None
+
+
 def test_rows_to_predict_for_are_filled_and_never_dropped():
     new = pd.DataFrame({"a": [NAN], "g": ["v"]})
     for missing in "drop", "fill":

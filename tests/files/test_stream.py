@@ -172,6 +172,18 @@ def test_bad_sources(tmp_path):
         sf.DWRRegressor().fit(sf.Stream(frame), frame["a"])
 
 
+def test_a_second_fit_reuses_the_rows_only_if_it_asks_for_the_same(tmp_path):
+    frame = table(500)
+    frame.loc[::10, "a"] = None
+    frame.to_parquet(tmp_path / "t.parquet")
+    stream = sf.Stream(tmp_path / "t.parquet")
+    for missing in "drop", "fill":
+        weigher = sf.Decorrelator(missing=missing, **TIGHT)
+        assert_close(weigher.fit(stream).weights_, weigher.fit(frame).weights_, 1e-7)
+    (tmp_path / "t.parquet").unlink()
+    assert_close(weigher.fit(stream).weights_, weigher.fit(frame).weights_, 1e-7)
+
+
 def test_weighing_leaves_the_stream_as_it_was(tmp_path):
     frame = table(300)
     frame.loc[3, "a"] = -999

@@ -245,6 +245,11 @@ def test_unfitted():
         sf.Decorrelator().report()
 
 
+def test_the_progress_bar_names_the_weigher(capsys):
+    sf.GlobalBalancer(verbose=True).fit(correlated(100, 3))
+    assert "GlobalBalancer: " in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("verbose", "shown"), [(True, True), (False, False), (None, False)])
 def test_progress_bar(capsys, verbose, shown):
     sf.Decorrelator(verbose=verbose).fit(correlated(100, 3))

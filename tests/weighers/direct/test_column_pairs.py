@@ -156,3 +156,9 @@ def test_unusable_environments_are_refused(labels, message):
 def test_the_fewest_and_the_most_environments(count):
     weigher = sf.DVD(n_clusters=1).fit(np.tile(X, (5, 1)), environments=np.arange(600) % count)
     assert weigher.weights_ == approx(1)
+
+
+def test_a_weigher_without_terms_does_not_warn_of_overfitting():
+    weigher = sf.SRDO(random_state=0).fit(X)
+    with warnings.catch_warnings(action="error", category=OverfitWarning):
+        assert weigher.weigh(X[:5]).shape == (5,)
