@@ -8,7 +8,7 @@ from stablefit._data.rows import Rows
 from stablefit._solvers.evidence.effects import EFFECT, find_effects
 from stablefit._solvers.evidence.environments import held_out_gain
 from stablefit._solvers.evidence.held_out import HeldOut
-from stablefit._solvers.evidence.link import correlation_test, one_way_test
+from stablefit._solvers.evidence.link import correlation_test, correlation_test_along
 from stablefit._solvers.evidence.standardised import prepare
 from stablefit._solvers.evidence.table import Evidence, above, at_most
 from stablefit._solvers.linear import environment_moments
@@ -80,19 +80,21 @@ def test_a_tie_to_the_small_difference_of_two_columns_is_found():
     assert evidence.deciding(4, EFFECT).name == "joint tie"
 
 
-def test_one_way_is_at_most_the_whole_test_and_equals_it_along_the_best():
+def test_one_direction_is_at_most_the_whole_test_and_equals_it_along_the_best():
     rng = np.random.default_rng(2)
     rows = Rows(correlated(500, 6), rng.random(500))
     data = prepare(rows, rng.standard_normal((500, 1)), list("abcdef"), 500)
     values, others = data.rows.X[:, 1] + rng.standard_normal(500), np.arange(3, 8)
     whole = correlation_test(data, values, others)
-    for way in rng.standard_normal((20, 5)):
-        assert 0 < one_way_test(data, values, others, way).statistic < whole.statistic
+    for direction in rng.standard_normal((20, 5)):
+        assert (
+            0 < correlation_test_along(data, values, others, direction).statistic < whole.statistic
+        )
 
     terms = values[:, None] * (np.c_[np.ones(500), data.rows.X] @ data.given_targets[:, others])
     best = np.linalg.solve(terms.T * data.weights @ terms, data.weights @ terms)
-    assert one_way_test(data, values, others, best) == pytest.approx(whole)
-    assert one_way_test(data, values, others, np.zeros(5)) == (0, 5)
+    assert correlation_test_along(data, values, others, best) == pytest.approx(whole)
+    assert correlation_test_along(data, values, others, np.zeros(5)) == (0, 5)
 
 
 def test_an_effect_passes_every_check():

@@ -2,6 +2,8 @@
 
 from typing import Literal, NotRequired, TypedDict
 
+from stablefit._utils.formats import Header
+
 
 class Case(TypedDict):
     """What was timed. Two runs are compared case by case."""
@@ -54,10 +56,7 @@ class Machine(TypedDict):
     blas: list[str]
 
 
-class Run(Machine):
-    format: str
-    version: int
-    stablefit_version: NotRequired[str]  # from 0.3.0 on
+class Run(Header, Machine):
     threads: list[int]
     missing: list[str]  # the peers' modules that are not installed
     results: list[Timing]

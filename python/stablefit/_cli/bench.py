@@ -16,6 +16,7 @@ from stablefit._bench import compare, tables
 from stablefit._bench.cases import BENCHMARKS, MORE_SHAPES, OURS, Benchmark
 from stablefit._bench.records import Failure, Run, Timing, title_of
 from stablefit._cli.options import integer_from
+from stablefit._utils import formats
 from stablefit._utils.display import printable
 from stablefit._utils.extras import require
 from stablefit._utils.messages import counted
@@ -247,9 +248,7 @@ def _measure_all(options: argparse.Namespace, rows: Array | None, before: list[T
             timings += found
             failures += measurement.failures
     return {
-        "format": "stablefit.bench",
-        "version": 1,
-        "stablefit_version": sf.__version__,
+        **formats.header("stablefit.bench", 1),
         "threads": options.threads,
         **machine.describe(options.device),  # again, now that the peers have loaded their libraries
         "missing": missing,

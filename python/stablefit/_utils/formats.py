@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from importlib.metadata import version
+from typing import NotRequired, TypedDict
 
 RELEASE = version("stablefit")
 
 
-def header(name: str, format_version: int) -> dict[str, object]:
+class Header(TypedDict):
     """The kind of file, the version of its format, and the release that wrote it."""
+
+    format: str
+    version: int
+    stablefit_version: NotRequired[str]  # files from before 0.3.0 lack it
+
+
+def header(name: str, format_version: int) -> Header:
     return {"format": name, "version": format_version, "stablefit_version": RELEASE}
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from stablefit._solvers.evidence import limits, mixture
-from stablefit._solvers.evidence.link import Link, absent, correlation_test, one_way_test
+from stablefit._solvers.evidence.link import Link, absent, correlation_test, correlation_test_along
 from stablefit._solvers.evidence.standardised import StandardisedRows
 from stablefit._solvers.evidence.table import Check, Evidence, above, at_most, critical_chi_square
 from stablefit._solvers.linear import cost_of_dropping
@@ -55,9 +55,10 @@ class _EffectTest:
     def link(self) -> Link:
         return Link(self._view)
 
-    def _with_copies(self, covariances: Array) -> Array:
+    def _with_copies(self) -> Array:
         """Flags for the column, and for any other that has nearly the same noise."""
-        variances = np.diag(self._data.noise_covariance)
+        matrix = self._data.noise_covariance
+        variances, covariances = np.diag(matrix), matrix[self._column]
         flags = covariances**2 > limits.COPY * variances * variances[self._column] + 1e-20
         flags[self._column] = True
         return flags
@@ -68,11 +69,11 @@ class _EffectTest:
         yield above("correlation", data.count * slope**2, critical_chi_square(data.n_targets))
 
         # Given the target, a pure effect of it is independent of the other columns.
-        covariances = data.noise_covariance[self._column]
-        copies = self._with_copies(covariances)
+        copies = self._with_copies()
         others = data.first + np.flatnonzero(~copies)
         residuals = view.table[:, 1] - slope * view.table[:, 0]
-        yield absent("tie", one_way_test(data, residuals, others, covariances[~copies]), data)
+        direction = data.noise_covariance[self._column, ~copies]
+        yield absent("tie", correlation_test_along(data, residuals, others, direction), data)
 
         link = self.link
         yield above("evidence", link.evidence, limits.LEAST_EVIDENCE)

@@ -62,13 +62,16 @@ def correlation_test(data: StandardisedRows, values: Array, others: Array) -> Ch
     return ChiSquare.of(means, squares, data.count)
 
 
-def one_way_test(data: StandardisedRows, values: Array, others: Array, way: Array) -> ChiSquare:
+def correlation_test_along(
+    data: StandardisedRows, values: Array, others: Array, direction: Array
+) -> ChiSquare:
     """`correlation_test` for one weighted sum of those places, which needs no p × p matrix.
 
     No sum has a larger statistic than the whole test. This keeps that test's degrees of freedom,
-    so `way` may be chosen from the data, and what fails here would fail there.
+    so `direction` may be chosen from the data, and what fails here would fail there.
     """
-    combined = _native.combine_columns(data.rows.X, data.given_targets[:, others] @ way[:, None])
+    maps = data.given_targets[:, others] @ direction[:, None]
+    combined = _native.combine_columns(data.rows.X, maps)
     products, shares = values * combined[:, 0], data.weights / data.rows.total
     mean, square = shares @ products, shares @ products**2
     return ChiSquare(float(data.count * mean**2 / square) if square > 0 else 0.0, len(others))
