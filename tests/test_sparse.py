@@ -139,7 +139,7 @@ def test_a_sparse_matrix_is_never_made_dense():
     assert peak < 0.25 * 8 * np.prod(X.shape)
 
 
-@pytest.mark.filterwarnings("ignore:Column 'shop' has 1 level")
+@pytest.mark.filterwarnings("ignore::stablefit.exceptions.UnseenLevelWarning")
 @pytest.mark.parametrize("kind", [sf.Decorrelator, sf.SRDO, sf.DWRRegressor, sf.StableRegressor])
 def test_codes_give_what_one_hot_columns_give(kind, monkeypatch):
     X = correlated(2500, 4)

@@ -171,7 +171,7 @@ if __name__ == "__main__":
     )
     given = parser.parse_args()
     memory = Memory(given.cache, verbose=0)
-    warnings.filterwarnings("ignore", "The weights leave|Overlap is poor")
+    warnings.simplefilter("ignore", sf.exceptions.BalanceWarning)
     tables = {"frozen": frozen_table, "remedies": remedies_table, "trained": trained_table}
     for table in given.tables:
         count = given.seeds or SEEDS[table]

@@ -15,7 +15,7 @@ from support import assert_close, uneven_weights
 
 
 @pytest.mark.filterwarnings(
-    "ignore:DVD was given no",
+    "ignore::stablefit.exceptions.InputWarning",
     "ignore::stablefit.exceptions.SelectionWarning",
     "ignore::stablefit.exceptions.RepairWarning",
 )

@@ -10,7 +10,7 @@ import stablefit as sf
 from files.encoded import assert_reads, one_hot
 from support import assert_close, correlated
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* is not Unicode")
+pytestmark = pytest.mark.filterwarnings("ignore::stablefit.exceptions.InputWarning")
 
 X = (correlated(120, 3) * [1000, 1, 10]).round(2)
 TOWNS = np.where(X[:, 1] > 0, "Köln", "São Paulo")

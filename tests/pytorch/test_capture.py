@@ -1,6 +1,7 @@
 """Every op keeps its value and its gradients, however a graph is captured or transformed."""
 
 import io
+import warnings
 
 import pytest
 import torch
@@ -70,6 +71,11 @@ def saved_and_loaded(module, example):
     return torch.export.load(file).module()
 
 
+def traced(module, example):
+    with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
+        return torch.jit.trace(module, example, check_trace=False)
+
+
 CAPTURES = {
     "compile": lambda module, _: torch.compile(module, fullgraph=True, backend="aot_eager"),
     "export": lambda module, example: torch.export.export(module, example).module(),
@@ -79,10 +85,9 @@ CAPTURES = {
     "make_fx": lambda module, example: make_fx(module)(*example),
 }
 if hasattr(torch.jit, "trace"):  # torch 2.16 has no TorchScript
-    CAPTURES["jit.trace"] = lambda module, at: torch.jit.trace(module, at, check_trace=False)
+    CAPTURES["jit.trace"] = traced
 
 
-@pytest.mark.filterwarnings("ignore:Converting a tensor to a Python")
 @pytest.mark.parametrize("capture", CAPTURES)
 @pytest.mark.parametrize("name", OPS)
 def test_a_captured_graph_has_the_gradients(name, capture):

@@ -62,7 +62,7 @@ def test_fourier_features_balance_a_nonlinear_confounder(study):
     assert abs(curved) < 0.05 and flat > 0.4
 
 
-@pytest.mark.filterwarnings("ignore:The weights leave")
+@pytest.mark.filterwarnings("ignore::stablefit.exceptions.BalanceWarning")
 def test_sample_weight_and_limits(study):
     X, treated = study[0][:300], study[1][:300] > 1
     counts = np.random.default_rng(0).integers(3, size=300)

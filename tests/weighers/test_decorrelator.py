@@ -120,7 +120,7 @@ def test_groups_and_zero_pair_weights_leave_pairs_alone():
     assert np.array_equal(masked.weights_, grouped.weights_)
 
 
-@pytest.mark.filterwarnings("ignore:The weigher had fewer")
+@pytest.mark.filterwarnings("ignore::stablefit.exceptions.OverfitWarning")
 @pytest.mark.parametrize("shape", [(4000, 4), (20, 30)], ids=str)
 def test_weigh_repeats_the_training_weights(features, dtype, shape):
     X = correlated(*shape, dtype)
